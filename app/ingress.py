@@ -1,74 +1,33 @@
-"""The HTTP routes. They decode and assemble on the CPU, and leave `infer` to the model replicas."""
+"""The ingress replica. It decodes, cuts and assembles on the CPU, and leaves `infer` to the model replicas."""
 
-import asyncio
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import FastAPI, Form, Request, UploadFile
-from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse, Response
+from fastapi import FastAPI
+from prometheus_client import Metric
 from ray import serve
 from ray.serve.handle import DeploymentHandle
 
-from earful.audio.sources import Upload
-from earful.engine.assemble import assemble, failed
-from earful.engine.listen import Heard
-from earful.engine.prepare import Prepared
-from earful.errors import AudioError, SetupError
-from earful.formats.files import Format, render
-from earful.models.catalog import open_model
-from earful.options import ServeOptions, TranscribeOptions
-from earful.results import Transcript
-
-api = FastAPI(title="Earful", docs_url=None, redoc_url=None)
+from app.access import Access
+from app.http.routes import build_api
+from app.service import Service
+from app.sizing import Sizing
+from earful.options import ServeOptions
 
 
-def _refusal(message: str, field: str) -> JSONResponse:
-    """OpenAI's error shape, with a status that its clients do not retry."""
-    return JSONResponse(
-        {"error": {"message": message, "type": "invalid_request_error", "param": field, "code": None}}, 400
-    )
-
-
-@api.exception_handler(RequestValidationError)
-async def _wrong_field(_: Request, error: RequestValidationError) -> JSONResponse:
-    problem = error.errors()[0]
-    return _refusal(f"{problem['loc'][-1]}: {problem['msg']}", str(problem["loc"][-1]))
-
-
-_MEDIA_TYPES = {"text": "text/plain", "srt": "text/plain", "vtt": "text/vtt"}
-
-
-@serve.ingress(api)
+@serve.ingress()
 class Ingress:
-    def __init__(self, options: ServeOptions, replicas: "DeploymentHandle[Any]") -> None:
-        self._options, self._model, self._replicas = options, open_model(options.model), replicas
+    def __init__(self, options: ServeOptions, access: Access, sizing: Sizing, models: "DeploymentHandle[Any]") -> None:
+        self._service = Service(options, access, sizing, models)
 
-    @api.post("/v1/audio/transcriptions")
-    async def transcribe(
-        self,
-        file: UploadFile,
-        response_format: Annotated[Format, Form()] = "json",
-        language: Annotated[str | None, Form()] = None,
-    ) -> Response:
-        options = self._options.for_call({"language": language} if language else {})
-        try:
-            self._model.languages.script(options.language)
-        except SetupError as error:
-            return _refusal(str(error), "language")
-        result = await self._transcribe(Upload(file.filename or "", await file.read()), options)
-        if result.error:
-            return _refusal(f"{result.id}: {result.error}", "file")
-        if response_format == "json":
-            return JSONResponse({"text": result.text} | ({"warnings": result.warnings} if result.warnings else {}))
-        body = await asyncio.to_thread(render, result, response_format)
-        return Response(body, media_type=_MEDIA_TYPES[response_format])
+    def __serve_build_asgi_app__(self) -> FastAPI:
+        return build_api(self._service)
 
-    async def _transcribe(self, upload: Upload, options: TranscribeOptions) -> Transcript:
-        prepared = Prepared(upload, self._model, options)
-        heard: list[Heard] = []
-        try:
-            while span := await asyncio.to_thread(next, iter(prepared), None):
-                heard += await self._replicas.infer.remote(span)
-        except AudioError as error:
-            return failed(upload.name, error)
-        return assemble(upload.name, heard, prepared.warnings, self._model, options)
+    async def check_health(self) -> None:
+        if not await self._service.client.is_gathering():
+            raise RuntimeError("Serve's batching loop has ended, so every request would hang.")
+
+    async def metrics(self) -> list[Metric]:
+        return self._service.metrics.snapshot()
+
+    async def drain(self) -> None:
+        await self._service.admission.drain()

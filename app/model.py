@@ -1,17 +1,48 @@
 """The model replica."""
 
 import asyncio
+import time
+from collections.abc import Hashable
 
-from ray import serve
+from prometheus_client import Metric
 
+from app.metrics import ModelMetrics
 from earful.engine.actor import ModelActor
 from earful.engine.listen import Heard
 from earful.engine.prepare import Span
+from earful.errors import DeviceError
+from earful.options import EngineOptions
+
+_HUNG_SECONDS = 120
+"""A batch takes seconds at most."""
 
 
 class Model(ModelActor):
-    # No timer, and several batches at once: this only gathers what is already waiting, and the
-    # engine's scheduler packs it by seconds of audio.
-    @serve.batch(max_batch_size=128, batch_wait_timeout_s=0, max_concurrent_batches=8)
-    async def infer(self, spans: list[Span]) -> list[list[Heard]]:
-        return await asyncio.gather(*(asyncio.wrap_future(self.submit(span)) for span in spans))
+    def __init__(self, options: EngineOptions) -> None:
+        self._metrics = ModelMetrics()
+        self._calls, self._last_progress = 0, time.monotonic()
+        super().__init__(options, self._observe)
+
+    async def infer(self, spans: list[tuple[Span, Hashable]]) -> list[list[Heard]]:
+        """Each span comes with its caller. Cancelling the call takes them out of the queue."""
+        if not self._calls:
+            self._last_progress = time.monotonic()
+        self._calls += 1
+        try:
+            return await asyncio.gather(*(asyncio.wrap_future(self.submit(*span)) for span in spans))
+        finally:
+            self._calls -= 1
+
+    async def check_health(self) -> None:
+        """Serve replaces a replica for which this raises."""
+        if self._calls and time.monotonic() - self._last_progress > _HUNG_SECONDS:
+            raise DeviceError(f"The device has started no batch for {_HUNG_SECONDS} s.")
+
+    async def metrics(self) -> list[Metric]:
+        return self._metrics.snapshot()
+
+    def _observe(self, fill: float, waits: list[float]) -> None:
+        self._last_progress = time.monotonic()
+        self._metrics.batch_fill.observe(fill)
+        for wait in waits:
+            self._metrics.queue_seconds.observe(wait)

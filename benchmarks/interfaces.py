@@ -1,20 +1,17 @@
 """The same files through each interface, beside the library in the same run."""
 
 import json
-import socket
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
 import pyarrow.dataset
-import requests
 
 from benchmarks.corpus import new_parser, print_table, read_corpus
+from benchmarks.load import running_server
 from earful import Engine
 
 _EARFUL = [sys.executable, "-m", "earful"]
@@ -29,26 +26,6 @@ def bulk(files: list[Path]) -> list[str]:
     with tempfile.TemporaryDirectory() as output:
         subprocess.run([*_EARFUL, "bulk", files[0].parent, output], check=True, capture_output=True)
         return pyarrow.dataset.dataset(output).to_table().sort_by("id")["text"].to_pylist()
-
-
-@contextmanager
-def server(clients: int) -> Iterator[Callable[[list[Path]], list[str]]]:
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
-
-    def post(file: Path) -> str:
-        answer = requests.post(f"http://127.0.0.1:{port}/v1/audio/transcriptions", files={"file": file.read_bytes()})
-        return str(answer.json()["text"])
-
-    with subprocess.Popen([*_EARFUL, "serve", "--port", str(port)], stderr=subprocess.PIPE, text=True) as child:
-        try:
-            if not any("Listening on" in line for line in child.stderr or ()):
-                raise SystemExit("The server did not start.")
-            with ThreadPoolExecutor(clients) as pool:
-                yield lambda files: list(pool.map(post, files))
-        finally:
-            child.terminate()
-            child.communicate()
 
 
 def main() -> None:
@@ -70,9 +47,11 @@ def main() -> None:
             engine.transcribe(files[:8])
             measure("`Engine.transcribe`, loaded", lambda files: [result.text for result in engine.transcribe(files)])
         measure("`earful transcribe`, whole command", command_line)
-        with server(arguments.clients) as transcribe:
-            transcribe(files[:8])
-            measure(f"HTTP, {arguments.clients} clients, started", transcribe)
+        with running_server() as server:
+            server.load(files[:8], 8)
+            measure(
+                f"HTTP, {arguments.clients} clients, started", lambda files: server.load(files, arguments.clients).texts
+            )
         measure("`earful bulk`, whole command", bulk)
     expected = next(iter(results.values()))[0]
     rows = [

@@ -13,5 +13,9 @@ class AudioError(EarfulError):
     """One input cannot be transcribed. Callers get it as that input's `error`, never raised."""
 
 
+class TooLongError(AudioError):
+    """The input lasts longer than the limit."""
+
+
 class DeviceError(EarfulError):
     """The device failed. It is no input's fault, and the engine takes no more work."""

@@ -1,5 +1,6 @@
 """Every setting, declared once for Python, the command line and `serve run`'s key=value pairs."""
 
+import re
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
@@ -64,6 +65,31 @@ class EngineOptions(TranscribeOptions):
         return str(device)
 
 
-class ServeOptions(EngineOptions):
-    host: str = Field("127.0.0.1", description="The address to listen on.")
+class ClusterOptions(EngineOptions):
+    """What the server and bulk jobs add."""
+
+    gpus: str | None = Field(
+        None, description="The GPUs to ask the cluster for: N, or MIN:MAX to follow the load. Default: all it has."
+    )
+
+    @field_validator("gpus", mode="before")
+    @classmethod
+    def _count_or_range(cls, gpus: object) -> str | None:
+        counts = re.fullmatch(r"([1-9]\d{0,3})(?::([1-9]\d{0,3}))?", str(gpus))
+        if gpus is not None and not (counts and int(counts[1]) <= int(counts[2] or counts[1])):
+            raise ValueError("use a number from 1, or MIN:MAX")
+        return None if gpus is None else str(gpus)
+
+
+class ServeOptions(ClusterOptions):
+    host: str = Field("127.0.0.1", description="The address to listen on. Any other needs EARFUL_API_KEY or no_auth.")
     port: int = Field(8000, ge=1, le=65535, description="The port to listen on.")
+    no_auth: bool = Field(False, description="Serve other machines even though EARFUL_API_KEY is not set.")
+    origins: str = Field(
+        "", description="Other web sites that may call the server, as https://a.example,https://b.example."
+    )
+    max_upload_mb: float = Field(2048, gt=0, description="A larger request is refused.")
+    max_requests: int = Field(256, ge=1, description="The requests that each ingress replica takes on at once.")
+    ingress_replicas: int | None = Field(
+        None, ge=1, le=1000, description="The processes that take requests and decode them. Default: by the cores."
+    )

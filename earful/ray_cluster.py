@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from unittest.mock import patch
 
 import ray
@@ -15,25 +15,47 @@ from ray._private.node import Node
 
 from earful.errors import SetupError
 from earful.models.catalog import open_model
-from earful.options import EngineOptions
+from earful.options import ClusterOptions
 
-Options = TypeVar("Options", bound=EngineOptions)
+Options = TypeVar("Options", bound=ClusterOptions)
 
 
-def connect(address: str | None = None, **settings: Any) -> bool:
+class Placement(NamedTuple):
+    """The model actors."""
+
+    fewest: int
+    most: int
+    on_gpu: bool
+
+    @property
+    def resources(self) -> dict[str, Any]:
+        """An actor reserves no cores, or on a small machine it would leave none for decoding, for ever."""
+        return {"num_cpus": 0, "num_gpus": int(self.on_gpu)}
+
+
+def has_cluster(address: str | None = None) -> bool:
+    """Whether `connect` joins a cluster of the user's."""
+    found = address or services.get_ray_address_from_environment(None, None)  # type: ignore[arg-type]
+    return ray.is_initialized() or (found or "local") != "local"
+
+
+def connect(address: str | None = None, **settings: Any) -> None:
     """Join the cluster that Ray would join. Without one, start a Ray that stays on this machine.
 
-    Returns whether it started one. Ray has no public switch for some of this, which is why its version is pinned.
+    Ray has no public switch for some of this, which is why its version is pinned.
     """
     if ray.is_initialized():
-        return False
+        return
     settings = {"logging_level": logging.ERROR} | settings
-    if (address or services.get_ray_address_from_environment(None, None) or "local") != "local":  # type: ignore[arg-type]
+    if has_cluster(address):
         try:
             ray.init(address, **settings)
         except ConnectionError as error:
             raise SetupError(f"Cannot reach the Ray cluster: {error}") from None
-        return False
+        return
+    # Ray's workers give way to every other program by default, and starve beside a busy one.
+    os.environ.setdefault("RAY_worker_niceness", "0")
+    os.environ.setdefault("RAY_enable_metrics_collection", "0")
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     # Single-machine mode: ports open on loopback, and no public address is used to find our own.
     os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
@@ -44,28 +66,30 @@ def connect(address: str | None = None, **settings: Any) -> bool:
     # metadata addresses where it is running. It has no other job then, so it is not started.
     with patch.object(Node, "start_api_server"):
         ray.init("local", include_dashboard=False, **settings)
-    return True
 
 
 def for_workers(options: Options) -> Options:
     """Check the model before any Ray starts, and name it so that a process in any folder finds it."""
     if ":" in options.device:
         raise SetupError(f"device={options.device}: Ray assigns the GPUs. Choose among them with CUDA_VISIBLE_DEVICES.")
+    if options.gpus and options.device == "cpu":
+        raise SetupError(f"gpus={options.gpus} and device=cpu contradict each other.")
     model = open_model(options.model)
     model.languages.script(options.language)
     folder = model.folder
     return options.model_copy(update={"model": str(folder)}) if Path(options.model).expanduser().is_dir() else options
 
 
-def model_actors(options: EngineOptions) -> tuple[int, dict[str, Any]]:
-    """How many model actors to run, and each one's resources: one per GPU, or else one on the CPU.
-
-    An actor reserves no cores, or on a small machine it would leave none for decoding, for ever.
-    """
-    gpus = 0 if options.device == "cpu" else int(ray.cluster_resources().get("GPU", 0))
-    if options.device == "cuda" and not gpus:
-        raise SetupError("device=cuda, but the Ray cluster has no GPU.")
-    return max(gpus, 1), {"num_cpus": 0, "num_gpus": min(gpus, 1)}
+def place_model(options: ClusterOptions, can_grow: bool) -> Placement:
+    """An actor on each GPU, or else one on the CPU. A cluster that `can_grow` may be asked for GPUs that it lacks."""
+    present = 0 if options.device == "cpu" else int(ray.cluster_resources().get("GPU", 0))
+    if not options.gpus and not present and options.device != "cuda":
+        return Placement(1, 1, on_gpu=False)
+    counts = [int(count) for count in (options.gpus or str(present or 1)).split(":")]
+    if counts[0] > present and not can_grow:
+        setting = f"gpus={options.gpus}" if options.gpus else "device=cuda"
+        raise SetupError(f"{setting}, but this machine has {present or 'no'} GPU{'s' * (present > 1)} for Ray.")
+    return Placement(counts[0], counts[-1] if can_grow else min(counts[-1], present), on_gpu=True)
 
 
 @contextmanager

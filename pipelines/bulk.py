@@ -7,14 +7,14 @@ from typing import Annotated
 import typer
 
 from earful.command_line import INPUT_FAILED, command, new_app, say
-from earful.options import EngineOptions
+from earful.options import ClusterOptions
 
 
 @command
 def bulk(
     folder: Annotated[Path, typer.Argument(help="A folder of audio files, searched with its subfolders.")],
     output: Annotated[Path, typer.Argument(help="A new or empty folder, for the Parquet files.")],
-    options: EngineOptions,
+    options: ClusterOptions,
 ) -> None:
     """Transcribe a folder to Parquet with Ray Data, on every GPU of the cluster."""
     from pipelines.job import run_job

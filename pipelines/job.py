@@ -16,7 +16,7 @@ import ray
 from earful import ray_cluster
 from earful.engine.actor import ModelActor
 from earful.errors import SetupError
-from earful.options import EngineOptions
+from earful.options import ClusterOptions
 from pipelines.inputs import audio_files, groups
 from pipelines.stages import Stages
 
@@ -30,12 +30,13 @@ class Summary(NamedTuple):
     audio_seconds: float
 
 
-def run_job(folder: Path, output: Path, options: EngineOptions) -> Summary:
+def run_job(folder: Path, output: Path, options: ClusterOptions) -> Summary:
     files = audio_files(folder)
     options = ray_cluster.for_workers(options)
     unfinished = _claim(output)
     stages = Stages(options, folder, unfinished / "_parts")
-    started = ray_cluster.connect(log_to_driver=False)
+    started = not ray_cluster.has_cluster()
+    ray_cluster.connect(log_to_driver=False)
     try:
         with ray_cluster.actor_setup_errors():
             _transcripts(files, stages).write_parquet(str(unfinished))
@@ -68,7 +69,8 @@ def _transcripts(files: list[Path], stages: Stages) -> ray.data.Dataset:
     warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # Nothing else limits restarts yet.
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
-    actors, resources = ray_cluster.model_actors(options)
+    placement = ray_cluster.place_model(options, can_grow=False)
+    actors, resources = placement.most, placement.resources
     tasks = [pa.table({"paths": [list(map(os.fsencode, group))]}) for group in groups(files)]
     return (
         ray.data.from_arrow(tasks)

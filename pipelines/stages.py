@@ -23,7 +23,7 @@ from earful.engine.prepare import Prepared, Span
 from earful.errors import AudioError
 from earful.formats.parquet import schema
 from earful.models.catalog import open_model
-from earful.options import EngineOptions
+from earful.options import ClusterOptions
 
 _ROW_SAMPLES = 1400 * RATE
 _FILES = pa.list_(
@@ -42,7 +42,7 @@ _FILES = pa.list_(
 
 @dataclass(frozen=True)
 class Stages:
-    options: EngineOptions
+    options: ClusterOptions
     folder: Path
     parts_folder: Path
 

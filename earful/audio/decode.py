@@ -42,7 +42,8 @@ def _blocks(source: Source, reading: Reading) -> Iterator[Samples]:
     if isinstance(source, bytes | bytearray | memoryview):
         source = Upload("", bytes(source))
     if isinstance(source, Upload):
-        return _from_file(partial(io.BytesIO, source.data), source.name, reading)
+        data = source.data
+        return _from_file(data if callable(data) else partial(io.BytesIO, data), source.name, reading)
     if isinstance(source, str | os.PathLike):
         name = os.fsdecode(source)
         with _open(name) as file:

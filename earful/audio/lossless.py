@@ -75,7 +75,7 @@ def _opened(opener: Opener) -> Iterator[soundfile.SoundFile]:
 
 def _handle(file: BinaryIO) -> BinaryIO | int:
     """Given a descriptor, libsndfile reads without calling back into Python. It closes the one it gets."""
-    return file if isinstance(file, io.BytesIO) else os.dup(file.fileno())
+    return os.dup(file.fileno()) if isinstance(getattr(file, "raw", None), io.FileIO) else file
 
 
 def _is_cut_short(sound: soundfile.SoundFile, opener: Opener) -> bool:

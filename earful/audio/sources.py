@@ -8,24 +8,25 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from earful.errors import AudioError
+from earful.errors import TooLongError
 
 Array = npt.NDArray[Any]
 
 
+Opener = Callable[[], BinaryIO]
+"""Opens a file anew, so that several threads can each read their own part of it."""
+
+
 class Upload(NamedTuple):
-    """A file's bytes with its name, whose extension tells a format that has no header."""
+    """A file's bytes, or a way to open it, with its name, whose extension tells a format that has no header."""
 
     name: str
-    data: bytes
+    data: bytes | Opener
 
 
 Source = (
     str | os.PathLike[str] | bytes | bytearray | memoryview | Upload | Array | tuple[Array, int] | tuple[int, Array]
 )
-
-Opener = Callable[[], BinaryIO]
-"""Opens a file anew, so that several threads can each read their own part of it."""
 
 CUT_SHORT = "the file is cut short or damaged; this is what could be decoded"
 
@@ -58,4 +59,4 @@ class Reading:
 
     def check_length(self, seconds: float) -> None:
         if seconds > self.max_hours * 3600:
-            raise AudioError(f"longer than the limit of {self.max_hours:g} hours, which max_hours sets")
+            raise TooLongError(f"longer than the limit of {self.max_hours:g} hours, which max_hours sets")

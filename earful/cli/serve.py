@@ -6,7 +6,7 @@ from earful.options import ServeOptions
 
 @command
 def serve(options: ServeOptions) -> None:
-    """Serve POST /v1/audio/transcriptions until interrupted."""
+    """Serve OpenAI's transcription API and a web page. EARFUL_API_KEY sets a key."""
     from app.server import run
 
     run(options)

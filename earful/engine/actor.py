@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Hashable
 from concurrent.futures import Future
 
 import pyarrow as pa
@@ -9,6 +10,7 @@ import pyarrow as pa
 from earful.engine import columns
 from earful.engine.listen import Heard
 from earful.engine.prepare import Span
+from earful.engine.scheduler import BatchObserver
 from earful.errors import DeviceError
 from earful.machine import usable_cores
 from earful.models.catalog import open_model
@@ -18,15 +20,15 @@ log = logging.getLogger(__name__)
 
 
 class ModelActor:
-    def __init__(self, options: EngineOptions) -> None:
+    def __init__(self, options: EngineOptions, observer: BatchObserver | None = None) -> None:
         from earful.engine.worker import Worker  # Only the actor's own process needs torch.
 
         # Ray limits OpenMP to an actor's reserved cores, and this one reserves none.
         options = options.model_copy(update={"threads": options.threads or usable_cores()})
-        self._worker = Worker(open_model(options.model), options)
+        self._worker = Worker(open_model(options.model), options, observer)
 
-    def submit(self, span: Span) -> Future[list[Heard]]:
-        future = self._worker.submit(span)
+    def submit(self, span: Span, caller: Hashable = None) -> Future[list[Heard]]:
+        future = self._worker.submit(span, caller)
         future.add_done_callback(_end_on_device_fault)
         return future
 

@@ -103,9 +103,9 @@ class Feed:
                 future.cancel()
 
     def _submit(self, span: Span) -> Future[list[Heard]]:
-        samples, allowance = sum(len(piece.samples) for piece in span.pieces), self._allowance
+        samples, allowance = span.length, self._allowance
         allowance.take(samples)
-        future = self._worker.submit(span)
+        future = self._worker.submit(span, id(self))
         # The device thread keeps its last futures; through `self` they would keep a dropped engine alive.
         future.add_done_callback(lambda _: allowance.give_back(samples))
         return future

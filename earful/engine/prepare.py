@@ -21,15 +21,20 @@ class Span(NamedTuple):
     pieces: list[Piece]
     language: str | None = None
 
+    @property
+    def length(self) -> int:
+        """In samples."""
+        return sum([len(piece.samples) for piece in self.pieces])
+
 
 class Prepared:
     """A source's spans, decoded only as far as they are taken. Raises `AudioError` for one that is no use."""
 
-    def __init__(self, source: Source, model: Model, options: TranscribeOptions) -> None:
+    def __init__(self, source: Source, model: Model, options: TranscribeOptions, span: int = _LONGEST_SPAN) -> None:
         reading = Reading(options.channels == "split", options.max_hours)
         self.warnings = reading.warnings
         """Complete once all the spans are taken."""
-        self._spans = _spans(_pieces(source, reading, model), options.language)
+        self._spans = _spans(_pieces(source, reading, model), options.language, span)
 
     def __iter__(self) -> Iterator[Span]:
         return self._spans
@@ -53,10 +58,10 @@ def _pieces(source: Source, reading: Reading, model: Model) -> Iterator[Piece]:
         yield from cutter.finish()
 
 
-def _spans(pieces: Iterator[Piece], language: str | None) -> Iterator[Span]:
+def _spans(pieces: Iterator[Piece], language: str | None, longest: int) -> Iterator[Span]:
     span, length = Span([], language), 0
     for piece in pieces:
-        if length + len(piece.samples) > _LONGEST_SPAN:
+        if length and length + len(piece.samples) > longest:
             yield span
             span, length = Span([], language), 0
         span.pieces.append(piece)

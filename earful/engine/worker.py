@@ -2,6 +2,7 @@
 
 import threading
 import weakref
+from collections.abc import Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
@@ -14,7 +15,7 @@ from earful.engine.hardware import choose_backend
 from earful.engine.listen import Heard, listen
 from earful.engine.prepare import Span
 from earful.engine.runner import Runner
-from earful.engine.scheduler import Job, Scheduler, Task
+from earful.engine.scheduler import BatchObserver, Job, Scheduler, Task
 from earful.engine.startup import start_cpu, start_gpu
 from earful.errors import EarfulError, SetupError
 from earful.kernels.backend import Backend
@@ -30,7 +31,7 @@ _ONE_GPU_START = threading.Lock()
 class Worker:
     """The `infer` step: any thread submits spans, and the device runs them in shared batches."""
 
-    def __init__(self, model: Model, options: EngineOptions) -> None:
+    def __init__(self, model: Model, options: EngineOptions, observer: BatchObserver | None = None) -> None:
         self.backend = backend = choose_backend(options)
         cores = CoreShare(options.threads)
         with ThreadPoolExecutor(1, "earful-load") as loader:  # The caller's thread keeps its CUDA and OpenMP state.
@@ -39,7 +40,7 @@ class Worker:
         geometry, plan = runners[0].geometry, runners[0].plan
         self.capacity = len(runners) * plan.lanes * plan.max_rows * geometry.stride * geometry.hop
         """The samples that can be under way at once."""
-        self._scheduler = scheduler = Scheduler(plan.max_rows, geometry.cost)
+        self._scheduler = scheduler = Scheduler(plan.max_rows, geometry.cost, observer)
         threads = [
             threading.Thread(
                 target=run_batches, args=(runner, scheduler, detector, cores.release), name="earful-device", daemon=True
@@ -50,8 +51,9 @@ class Worker:
             thread.start()
         self.close = weakref.finalize(self, _stop, scheduler, threads)
 
-    def submit(self, span: Span) -> Future[list[Heard]]:
-        job = Job(len(span.pieces), self._model.languages.script(span.language))
+    def submit(self, span: Span, caller: Hashable = None) -> Future[list[Heard]]:
+        """The device is shared evenly among callers, and each one's spans run in order."""
+        job = Job(len(span.pieces), self._model.languages.script(span.language), caller)
         tasks = [Task(job, number, listen(piece, self._model)) for number, piece in enumerate(span.pieces)]
         self._scheduler.add([task for task in tasks if task.resume()])
         return job.future

@@ -1,0 +1,106 @@
+"""The fields of a transcription request."""
+
+import re
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from app.http.uploads import Form
+from app.refusal import Refusal
+
+_OPENAI_MODELS = re.compile(r"whisper-1|gpt-([\w.]+-)*transcribe(-[\w-]+)?")
+_FILE_FIELDS = ("file", "file[]")
+
+
+class Fields(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    model: str | None = Field(None, description="The name in /v1/models, or one of OpenAI's, such as whisper-1.")
+    response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
+    timestamp_granularities: list[Literal["word", "segment"]] = Field([], description="For verbose_json.")
+    stream: bool = Field(False, description="Server-sent events, with the text as it is transcribed.")
+    language: str | None = Field(None, description="A code such as de.")
+    languages: list[str] = Field([], max_length=1, description="The same as language.")
+    channels: Literal["mix", "split"] | None = Field(None, description="split transcribes each channel apart.")
+    include: list[Literal["subtitles"]] = Field([], description="Adds srt and vtt to an answer in JSON.")
+    chunking_strategy: Literal["auto"] | None = Field(None, description="Audio is always cut at its pauses.")
+    prompt: str | None = Field(None, description="A hint, which this model does not use.")
+    temperature: float | None = Field(None, ge=0, le=1, description="A hint, which this model does not use.")
+
+    @classmethod
+    def of(cls, form: Form, model_name: str) -> Self:
+        """Raises a `Refusal` that names the first field which cannot be honoured."""
+        for name, _ in form.files:
+            if name not in _FILE_FIELDS:
+                raise _wrong(name, "the audio belongs in the field 'file'")
+        if not form.files or any(name in form.fields for name in _FILE_FIELDS):
+            raise _wrong("file", "send the audio itself with a file name, as in curl -F file=@call.mp3")
+        try:
+            fields = cls.model_validate(_values(form))
+        except ValidationError as error:
+            problem = error.errors()[0]
+            reason = "this server cannot honour that field" if problem["type"] == "extra_forbidden" else problem["msg"]
+            raise _wrong(str(problem["loc"][0]), reason) from None
+        fields._check_together(has_several_files(form))
+        check_model(fields.model or model_name, model_name)
+        return fields
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What the request changes of `TranscribeOptions`."""
+        given = {"language": self.language or next(iter(self.languages), None), "channels": self.channels}
+        return {name: value for name, value in given.items() if value}
+
+    def _check_together(self, several_files: bool) -> None:
+        if self.timestamp_granularities and self.response_format != "verbose_json":
+            raise _wrong("timestamp_granularities", "it needs response_format=verbose_json")
+        if self.include and not self.response_format.endswith("json"):
+            raise _wrong("include", "it needs response_format=json or verbose_json")
+        if self.stream and self.response_format in ("srt", "vtt"):
+            raise _wrong("stream", "subtitles cannot be streamed; include[]=subtitles adds them to the last event")
+        if self.stream and several_files:
+            raise _wrong("stream", "only one file can be streamed")
+        if self.language and self.languages not in ([], [self.language]):
+            raise _wrong("languages", "it contradicts language")
+
+
+def has_several_files(form: Form) -> bool:
+    """`file[]` asks for a list of results even for one."""
+    return len(form.files) > 1 or form.files[0][0] == "file[]"
+
+
+def check_model(asked: str, model_name: str) -> None:
+    if asked != model_name and not (len(asked) < 100 and _OPENAI_MODELS.fullmatch(asked)):
+        raise Refusal("model_not_found", f"This server has only the model {model_name}.", "model")
+
+
+def request_schema() -> dict[str, Any]:
+    """For /docs."""
+    files = {"type": "array", "items": {"type": "string", "format": "binary"}, "description": "One or more recordings."}
+    properties = {"file": files}
+    for name, schema in Fields.model_json_schema()["properties"].items():
+        # Swagger's form would send its own example for a field with no default.
+        properties[name] = schema | (schema.pop("anyOf", [{}])[0]) | {"default": schema["default"] or ""}
+        properties[name].pop("anyOf", None)
+    schema = {"type": "object", "required": ["file"], "properties": properties}
+    return {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": schema}}}}
+
+
+def _values(form: Form) -> dict[str, Any]:
+    """Lists come as repeated fields, with or without [] after the name. An empty field is no field."""
+    given: dict[str, list[str]] = {}
+    for name, values in form.fields.items():
+        given.setdefault(name.removesuffix("[]"), []).extend(filter(None, values))
+    found: dict[str, Any] = {}
+    for name, values in given.items():
+        if name in Fields.model_fields and Fields.model_fields[name].default == []:
+            found[name] = [item for value in values for item in value.split(",")]
+        elif len(set(values)) > 1 and name in Fields.model_fields:
+            raise _wrong(name, "it is given twice")
+        elif values:
+            found[name] = values[0]
+    return found
+
+
+def _wrong(field: str, reason: str) -> Refusal:
+    return Refusal("invalid_request", f"{field[:100]}: {reason}.", field[:100])

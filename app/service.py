@@ -1,0 +1,28 @@
+"""The parts of an ingress replica that its routes share."""
+
+from pathlib import Path
+from typing import Any
+
+from ray.serve.handle import DeploymentHandle
+
+from app.access import Access
+from app.admission import Admission
+from app.metrics import IngressMetrics
+from app.model_client import ModelClient
+from app.sizing import Sizing
+from app.transcriber import Transcriber
+from earful.models.catalog import open_model
+from earful.options import ServeOptions
+
+
+class Service:
+    def __init__(self, options: ServeOptions, access: Access, sizing: Sizing, models: "DeploymentHandle[Any]") -> None:
+        self.options, self.access, self.sizing, self.models = options, access, sizing, models
+        self.model = open_model(options.model)
+        self.model_name = Path(options.model).name if Path(options.model).is_absolute() else options.model
+        """What clients call it. They are not told where a folder is."""
+        self.client = ModelClient(models, sizing.call_seconds, sizing.calls)
+        self.transcriber = Transcriber(self.model, self.client, sizing)
+        self.admission = Admission(options)
+        self.metrics = IngressMetrics()
+        self.metrics.requests.set_function(lambda: self.admission.requests)

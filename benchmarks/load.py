@@ -1,0 +1,104 @@
+"""A server on 127.0.0.1, and a bounded load of real uploads for it."""
+
+import asyncio
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from multiprocessing import get_context
+from pathlib import Path
+from typing import NamedTuple
+
+import aiohttp
+import psutil
+
+_CLIENTS_PER_PROCESS = 128
+_HEADERS = {"Content-Type": "multipart/form-data; boundary=earful-benchmark"}
+
+
+class Answer(NamedTuple):
+    sent: float
+    received: float
+    text: str
+
+
+class Load(NamedTuple):
+    answers: list[Answer]
+
+    @property
+    def seconds(self) -> float:
+        return max(answer.received for answer in self.answers) - min(answer.sent for answer in self.answers)
+
+    @property
+    def latencies(self) -> list[float]:
+        return [answer.received - answer.sent for answer in self.answers]
+
+    @property
+    def texts(self) -> list[str]:
+        return [answer.text for answer in self.answers]
+
+
+class Server(NamedTuple):
+    port: int
+    process: psutil.Process
+
+    def load(self, files: list[Path], clients: int) -> Load:
+        """Each client sends its next file when the last is answered. Any status but 200 is an error."""
+        processes = -(-clients // _CLIENTS_PER_PROCESS)
+        if processes == 1:
+            return Load(_send(self.port, files, clients, 0))
+        start, answers = time.time() + 5, [Answer(0, 0, "")] * len(files)
+        with ProcessPoolExecutor(processes, get_context("spawn")) as pool:
+            shares = [
+                pool.submit(_send, self.port, files[n::processes], clients // processes, start)
+                for n in range(processes)
+            ]
+        for number, share in enumerate(shares):
+            answers[number::processes] = share.result()
+        return Load(answers)
+
+    def memory_mb(self) -> float:
+        """Of all its processes, with shared pages counted once."""
+        return sum(each.memory_full_info().pss for each in [self.process, *self.process.children(True)]) / 2**20
+
+
+@contextmanager
+def running_server(*flags: str) -> Iterator[Server]:
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+    command = [sys.executable, "-m", "earful", "serve", "--port", str(port), *flags]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as child:
+        try:
+            if not any("Listening on" in line for line in child.stderr or ()):
+                raise SystemExit("The server did not start.")
+            yield Server(port, psutil.Process(child.pid))
+        finally:
+            child.terminate()
+            child.communicate()
+
+
+def _send(port: int, files: list[Path], clients: int, start: float) -> list[Answer]:
+    head = b'--earful-benchmark\r\nContent-Disposition: form-data; name="file"; filename="clip"\r\n\r\n'
+    bodies = {file: head + file.read_bytes() + b"\r\n--earful-benchmark--\r\n" for file in set(files)}
+    answers, numbered = [Answer(0, 0, "")] * len(files), enumerate(files)
+
+    async def client(session: aiohttp.ClientSession) -> None:
+        for number, file in numbered:
+            sent = time.time()
+            async with session.post("/v1/audio/transcriptions", data=bodies[file], headers=_HEADERS) as response:
+                if response.status != 200:
+                    raise RuntimeError(f"{file}: {response.status} {await response.text()}")
+                text = (await response.json())["text"]
+            answers[number] = Answer(sent, time.time(), text)
+
+    async def run() -> None:
+        unlimited = aiohttp.TCPConnector(limit=0)
+        async with aiohttp.ClientSession(f"http://127.0.0.1:{port}", connector=unlimited) as session:
+            await asyncio.gather(*(client(session) for _ in range(clients)))
+
+    time.sleep(max(start - time.time(), 0))
+    asyncio.run(run())
+    return answers
