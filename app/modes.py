@@ -1,9 +1,10 @@
 """Serve's fast modes, which it reads from the environment of its controller."""
 
 import os
-import socket
 from importlib.util import find_spec
 from pathlib import Path
+
+from earful.machine import free_port
 
 THROUGHPUT = {
     "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
@@ -44,7 +45,5 @@ def environment(haproxy: bool, private_folder: Path | None) -> dict[str, str]:
     if private_folder:
         variables |= _ONE_MACHINE
         variables |= {f"RAY_SERVE_HAPROXY_{name}": str(private_folder / file) for name, file in _FILES.items()}
-        with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
-            variables["RAY_SERVE_HAPROXY_METRICS_PORT"] = str(first.getsockname()[1])
-            variables["RAY_SERVE_FALLBACK_PROXY_HTTP_PORT"] = str(second.getsockname()[1])
+        variables |= {f"RAY_SERVE_{name}_PORT": str(free_port()) for name in ("HAPROXY_METRICS", "FALLBACK_PROXY_HTTP")}
     return {name: os.environ.get(name, value) for name, value in variables.items()}

@@ -1,13 +1,14 @@
 """Starting and stopping the server."""
 
 import atexit
+import logging
 import signal
 import socket
 import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 import ray
@@ -25,6 +26,14 @@ from earful.options import ServeOptions
 
 _APPLICATION = "earful"
 _EVERY_INTERFACE = ("0.0.0.0", "::")
+
+
+class _Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
 def deploy(settings: dict[str, Any]) -> serve.Application:
@@ -49,21 +58,27 @@ def deploy(settings: dict[str, Any]) -> serve.Application:
 
 def run(options: ServeOptions) -> None:
     """Serve until SIGINT or SIGTERM."""
-    joins = ray_cluster.has_cluster()
+    logging.getLogger("ray.serve").addFilter(lambda record: record.levelno >= logging.WARNING)
     try:
         with suppress(KeyboardInterrupt), ray_cluster.actor_setup_errors():
             application = _start(options, log_to_driver=False)
             _drain_on_signals(_APPLICATION)
-            serve.run(application, name=_APPLICATION)
-            address = _get_global_client().http_config
-            say(f"Listening on http://{f'[{address.host}]' if ':' in address.host else address.host}:{address.port}")
+            _deploy(application)
+            say(f"Listening on http://{_address()}")
             while True:
                 time.sleep(60)
     finally:
         if ray.is_initialized():
-            # On the user's cluster, serve.shutdown() would end everyone's applications.
-            serve.delete(_APPLICATION) if joins else serve.shutdown()
+            serve.delete(_APPLICATION)  # Not serve.shutdown(), which on a shared cluster ends everyone's applications.
             ray.shutdown()
+
+
+def _deploy(application: serve.Application) -> None:
+    try:
+        serve.run(application, name=_APPLICATION)
+    except RuntimeError as error:  # It names the deployment that failed, and only the status has the cause.
+        deployments = serve.status().applications[_APPLICATION].deployments.values()
+        raise RuntimeError("\n".join([str(error), *(each.message for each in deployments)])) from None
 
 
 def _start(
@@ -80,14 +95,14 @@ def _start(
     if _get_global_client(raise_if_no_controller_running=False) is None:
         _start_serve(options, private)
     # Whoever started Serve chose the address: a config file, or an earlier application on the cluster.
-    listening = _get_global_client().http_config
+    listening = _address()
     for name in sorted(options.model_fields_set & {"host", "port"}):
         if getattr(options, name) not in (getattr(listening, name), ServeOptions.model_fields[name].default):
             raise SetupError(
-                f"{name}={getattr(options, name)}, but Serve already listens on {listening.host}:{listening.port}. "
+                f"{name}={getattr(options, name)}, but Serve already listens on {listening}. "
                 "A config file sets the address in http_options."
             )
-    return bind(options, Access.from_environment(options, listening.host or "0.0.0.0"), can_grow=not private)
+    return bind(options, Access.from_environment(options, listening.host), can_grow=not private)
 
 
 def _start_serve(options: ServeOptions, private: bool) -> None:
@@ -100,6 +115,12 @@ def _start_serve(options: ServeOptions, private: bool) -> None:
         http_options={"host": options.host, "port": options.port},
         controller_options={"runtime_env": {"env_vars": variables}},
     )
+
+
+def _address() -> _Address:
+    client = _get_global_client()
+    assert client
+    return _Address(client.http_config.host or "0.0.0.0", client.http_config.port)
 
 
 def _private_folder() -> Path:
@@ -126,10 +147,10 @@ def _drain_on_signals(application: str) -> None:
             signal.signal(number, handler)
 
     def drain(*_: object) -> None:
-        handle_all(signal.default_int_handler)
+        handle_all(signal.SIG_DFL)
         status = serve.status().applications.get(application)
         ingress = status and status.deployments.get("Ingress")
-        if ingress and ingress.replica_states.get("RUNNING"):
+        if ingress and "RUNNING" in ingress.replica_states:
             say("Finishing the accepted requests.")
             with suppress(TimeoutError):
                 handle = serve.get_deployment_handle("Ingress", application)

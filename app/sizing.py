@@ -42,7 +42,7 @@ def choose_sizing(options: ServeOptions, placement: Placement, cores: int) -> Si
     return Sizing(
         replicas,
         300,
-        calls=4,
+        calls=2,
         span_seconds=240,
         spans_ahead=8,
         long_recordings=max(8 // replicas, 2),

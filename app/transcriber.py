@@ -67,6 +67,11 @@ class Transcriber:
         pieces: list[Heard] = []
         under_way: deque[asyncio.Task[list[Heard]]] = deque()
 
+        async def next_span() -> Span | None:
+            if head:
+                return head.popleft()
+            return await asyncio.to_thread(lambda: next(rest, None)) if rest else None
+
         async def collect(leave: int) -> None:
             while under_way and (len(under_way) > leave or under_way[0].done()):
                 heard = await under_way.popleft()
@@ -75,7 +80,7 @@ class Transcriber:
                     progress(heard)
 
         try:
-            while span := head.popleft() if head else rest and await asyncio.to_thread(next, rest, None):
+            while span := await next_span():
                 under_way.append(asyncio.create_task(self._client.infer(span, caller)))
                 await collect(leave=self._sizing.spans_ahead - 1)
             await collect(leave=0)

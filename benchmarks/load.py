@@ -1,7 +1,6 @@
 """A server on 127.0.0.1, and a bounded load of real uploads for it."""
 
 import asyncio
-import socket
 import subprocess
 import sys
 import time
@@ -14,6 +13,8 @@ from typing import NamedTuple
 
 import aiohttp
 import psutil
+
+from earful.machine import free_port
 
 _CLIENTS_PER_PROCESS = 128
 _HEADERS = {"Content-Type": "multipart/form-data; boundary=earful-benchmark"}
@@ -67,8 +68,7 @@ class Server(NamedTuple):
 
 @contextmanager
 def running_server(*flags: str) -> Iterator[Server]:
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
+    port = free_port()
     command = [sys.executable, "-m", "earful", "serve", "--port", str(port), *flags]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as child:
         try:

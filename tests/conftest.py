@@ -10,6 +10,7 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Read when Triton is first imported.
 
 from earful import Engine
+from tests.support.servers import serving
 from tests.support.tiny_model import save_tiny_model
 
 settings.register_profile("earful", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -26,6 +27,13 @@ def engine():
     """The default model as a user gets it."""
     with Engine() as engine:
         yield engine
+
+
+@pytest.fixture(scope="session")
+def server(engine):
+    """The default server as a user gets it. The engine has filled the caches."""
+    with serving("serve", "run", "app:deploy", "port={port}") as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

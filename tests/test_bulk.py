@@ -14,8 +14,9 @@ from earful.audio.samples import EXAMPLE_CLIP
 from earful.engine import columns
 from earful.engine.listen import Heard
 from earful.engine.prepare import Span
+from earful.machine import free_port
 from pipelines.inputs import audio_files
-from tests.support.processes import earful, free_port, sandbox
+from tests.support.processes import earful, sandbox
 from tests.support.speech import SPEECH, SPOKEN, encoded, plain
 
 

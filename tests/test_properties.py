@@ -113,6 +113,25 @@ def test_batches_keep_to_the_budget_and_every_wanted_piece_runs_once(spans, canc
     assert not scheduler.has_full_batch
 
 
+@given(
+    st.lists(st.lists(st.integers(1, 100), min_size=1, max_size=60), max_size=4), st.integers(0, 9), st.integers(1, 100)
+)
+def test_a_newcomer_waits_for_one_piece_of_each_caller(callers, head_start, length):
+    scheduler = Scheduler(100, cost=lambda samples: samples)
+
+    def queue(caller, lengths):
+        job = Job(len(lengths), 0, caller)
+        tasks = [Task(job, 0, (need for need in [Transcribe(np.zeros(length))])) for length in lengths]
+        scheduler.add([task for task in tasks if task.resume()])
+
+    for caller, lengths in enumerate(callers):
+        queue(caller, lengths)
+    for _ in range(head_start):
+        scheduler.take(wait=False)
+    queue("new", [length])
+    assert "new" in [task.job.caller for _ in range(len(callers) + 1) for task in scheduler.take(wait=False)]
+
+
 @given(st.lists(st.tuples(st.integers(0, TOKENS - 2), st.integers(0, 4)), max_size=40), st.integers(0, 10**9))
 def test_words_never_overlap_or_leave_their_piece(tiny_model, steps, first_sample):
     frames = np.cumsum([0, *(duration for _, duration in steps)])

@@ -1,68 +1,64 @@
-"""A real Ray Serve, started as the README says, and real clients."""
+"""The API, on a real Ray Serve started as the README says, with the real model and real clients."""
 
-import re
-import signal
-import socket
+import json
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
+import numpy as np
 import openai
-import psutil
 import pytest
 import requests
+from openai.types.audio import TranscriptionVerbose
 
 from earful.audio.samples import EXAMPLE_CLIP
-from tests.support.processes import earful, free_port, sandbox
+from earful.formats.files import render
+from earful.options import DEFAULT_MODEL
 from tests.support.speech import SPEECH, SPOKEN, encoded, plain, transcoded
 
-
-@contextmanager
-def serving(box, port, *command):
-    log = box.home / "log"
-    with log.open("w") as file:
-        server = subprocess.Popen(box.traced(*command), env=box.env, cwd=box.home, stdout=file, stderr=file)
-    deadline = time.monotonic() + 240
-    while not re.search("is ready at|Listening on", log.read_text()):
-        assert server.poll() is None and time.monotonic() < deadline, log.read_text()
-        time.sleep(0.2)
-    yield openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="unused", max_retries=0)
-    family = [psutil.Process(server.pid), *psutil.Process(server.pid).children()]
-    next(each for each in family if each.name() != "strace").send_signal(signal.SIGTERM)
-    server.wait(90)
-    box.assert_left_no_trace()
+CLIP = EXAMPLE_CLIP.read_bytes()
+LONG = encoded(np.tile(SPEECH, 8))
 
 
-@pytest.fixture(scope="module")
-def box():
-    with sandbox() as box:
-        yield box
+def transcribe(server, audio, **fields):
+    return server.openai.audio.transcriptions.create(**{"model": "whisper-1"} | fields, file=("clip.wav", audio))
 
 
-@pytest.fixture(scope="module")
-def client(box, engine):
-    port = free_port()
-    with serving(box, port, "serve", "run", "app:deploy", f"port={port}") as client:
-        yield client
+def test_each_format_holds_what_the_library_gives(server, engine):
+    expected = engine.transcribe(CLIP)
+    answer = transcribe(server, CLIP, prompt="Earful", temperature=0.2, chunking_strategy="auto")
+    assert (answer.text, answer.usage.seconds, plain(answer.text)) == (expected.text, 12, SPOKEN)
+    for format in ("text", "srt", "vtt"):
+        assert transcribe(server, CLIP, response_format=format, language="en") == render(expected, format)
 
 
-def transcribe(client, audio, **fields):
-    return client.audio.transcriptions.create(model="whisper-1", file=("clip.wav", audio), **fields)
+def test_verbose_json_has_the_granularities_asked_for(server, engine):
+    expected = engine.transcribe(CLIP)
+    for asked in ([], ["word"], ["segment"], ["word", "segment"]):
+        answer = transcribe(server, CLIP, response_format="verbose_json", timestamp_granularities=asked)
+        TranscriptionVerbose.model_validate(answer.model_dump())
+        assert (answer.text, answer.duration) == (expected.text, expected.duration)
+        words = [word[:3] for word in expected.words] if "word" in asked else []
+        assert [(word.word, word.start, word.end) for word in answer.words or []] == words
+        segments = [] if asked == ["word"] else [segment[:3] for segment in expected.segments]
+        assert [(segment.start, segment.end, segment.text) for segment in answer.segments or []] == segments
 
 
-def test_the_openai_client_gets_the_transcript(client):
-    assert plain(transcribe(client, EXAMPLE_CLIP.read_bytes()).text) == SPOKEN
-    assert plain(transcribe(client, EXAMPLE_CLIP.read_bytes(), response_format="text")) == SPOKEN
+def test_a_long_file_streams_its_text(server, engine):
+    *deltas, done = transcribe(server, LONG, stream=True)
+    assert {event.type for event in deltas} == {"transcript.text.delta"} and len(deltas) >= 3
+    assert done.type == "transcript.text.done"
+    assert "".join(event.delta for event in deltas) == done.text == engine.transcribe(LONG).text
+    with pytest.raises(openai.BadRequestError, match="cannot be decoded"):
+        transcribe(server, b"not audio", stream=True)
 
 
-def test_concurrent_requests_get_what_the_library_gives(client, engine):
+def test_concurrent_requests_get_what_the_library_gives(server, engine):
     uploads = [encoded(SPEECH[: 20_000 + 9_000 * number]) for number in range(12)]
     uploads[5] = b"not audio"
 
     def answer(upload):
         try:
-            return transcribe(client, upload).text
+            return transcribe(server, upload).text
         except openai.BadRequestError as error:
             return error.body["message"]
 
@@ -72,47 +68,87 @@ def test_concurrent_requests_get_what_the_library_gives(client, engine):
     assert "cannot be decoded" in answers[5]
 
 
-def test_subtitles_a_language_and_a_browsers_recording(client):
-    assert transcribe(client, transcoded("webm", "libopus", 48_000), response_format="vtt").startswith("WEBVTT")
-    assert transcribe(client, EXAMPLE_CLIP.read_bytes(), response_format="srt", language="en").startswith("1\n00:00:0")
-    assert "cut short" in transcribe(client, encoded(SPEECH)[:100_000]).warnings[0]
-    with pytest.raises(openai.BadRequestError, match="whisper"):
-        transcribe(client, EXAMPLE_CLIP.read_bytes(), language="ja")
+def test_curl_sends_several_files_and_each_gets_a_result_or_an_error(server, tmp_path):
+    (tmp_path / "brüchig.mp3").write_text("not audio")
+    (tmp_path / "browser.webm").write_bytes(transcoded("webm", "libopus", 48_000))
+    (tmp_path / "cut.wav").write_bytes(encoded(SPEECH)[:100_000])
+    files = [f"-Ffile=@{name}" for name in (EXAMPLE_CLIP, "brüchig.mp3", "browser.webm", "cut.wav")]
+    printed = subprocess.check_output(["curl", "-sSf", *files, f"{server.url}/v1/audio/transcriptions"], cwd=tmp_path)
+    good, bad, browser, cut = json.loads(printed)["results"]
+    assert (good["filename"], plain(good["text"]), good["error"]) == ("example.flac", SPOKEN, None)
+    assert (bad["filename"], bad["error"]["code"]) == ("brüchig.mp3", "invalid_audio")
+    assert plain(browser["text"]).endswith("words appear")
+    assert "cut short" in cut["warnings"][0]
 
 
-def test_a_wrong_field_is_refused_by_name(client):
+@pytest.mark.parametrize(
+    ("fields", "name"),
+    [
+        ({"response_format": "diarized_json"}, "response_format"),
+        ({"language": "ja"}, "language"),
+        ({"languages": ["de", "en"]}, "languages"),
+        ({"include": ["logprobs"]}, "include"),
+        ({"known_speaker_names": ["Ann"]}, "known_speaker_names"),
+        ({"chunking_strategy": {"type": "server_vad"}}, "chunking_strategy[type]"),
+        ({"timestamp_granularities": ["word"]}, "timestamp_granularities"),
+        ({"stream": True, "response_format": "srt"}, "stream"),
+        ({"temperature": 7}, "temperature"),
+        ({"extra_body": {"max_hours": 1000}}, "max_hours"),
+    ],
+)
+def test_a_field_that_cannot_be_honoured_is_refused_by_name(server, fields, name):
     with pytest.raises(openai.BadRequestError) as refusal:
-        transcribe(client, EXAMPLE_CLIP.read_bytes(), response_format="docx")
-    assert refusal.value.param == "response_format"
-    assert requests.post(f"{client.base_url}audio/transcriptions").json()["error"]["param"] == "file"
+        transcribe(server, CLIP, **fields)
+    assert refusal.value.param == name
 
 
-def test_only_the_replicas_own_grpc_ports_leave_loopback(box, client):
-    listening = [
-        (process.cmdline()[0], connection.laddr.ip.removeprefix("::ffff:"))
-        for process in box.processes()
-        for connection in process.net_connections()
-        if connection.status == psutil.CONN_LISTEN
+def test_a_client_chooses_no_model_path_or_address(server, tiny_model):
+    assert [model.id for model in server.openai.models.list()] == [DEFAULT_MODEL]
+    assert server.openai.models.retrieve(DEFAULT_MODEL).id == DEFAULT_MODEL
+    short = encoded(SPEECH[:36_000])
+    assert len({transcribe(server, short, model=name).text for name in (DEFAULT_MODEL, "gpt-4o-mini-transcribe")}) == 1
+    for name in (str(tiny_model), "openai/whisper-tiny"):
+        with pytest.raises(openai.NotFoundError, match="only the model"):
+            transcribe(server, CLIP, model=name)
+    for place in (str(EXAMPLE_CLIP), f"{server.url}/health"):
+        assert server.post([("file", (None, place))]).json()["error"]["param"] == "file"
+        assert "is empty" in server.post([("file", (place, b""))]).text
+
+
+UNENDED = b'--b\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\nRIFF'
+
+
+@pytest.mark.parametrize("body", [b"", b"--b\r\n", b"nonsense", b"--b\r\n\r\n\r\n--b--", UNENDED])
+def test_a_malformed_form_gets_400(server, body):
+    for kind in ("multipart/form-data; boundary=b", "application/json"):
+        answer = requests.post(f"{server.url}/v1/audio/transcriptions", body, headers={"Content-Type": kind})
+        assert (answer.status_code, answer.json()["error"]["type"]) == (400, "invalid_request_error")
+
+
+def test_a_foreign_page_cannot_call(server):
+    rebound = f"rebound.example:{server.port}"
+    for headers, status in [
+        ({"Origin": "https://foreign.example"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Origin": "http://127.0.0.1:1"}, 403),
+        ({"Origin": f"http://{rebound}", "Host": rebound}, 403),
+        ({"Origin": server.url}, 400),
+    ]:
+        assert server.post(b"not audio", headers).status_code == status
+
+
+def test_metrics_count_audio_batches_waits_and_errors(server):
+    names = [
+        "earful_audio_seconds_total",
+        "earful_batch_fill_count",
+        "earful_queue_seconds_count",
+        "earful_errors_total",
     ]
-    assert len(listening) > 5
-    assert sorted(name.strip() for name, ip in listening if ip not in ("127.0.0.1", "::1")) == [
-        "ray::ServeReplica:default:Ingress",
-        "ray::ServeReplica:default:Model",
-    ]
+    before = list(map(server.metric, names))
+    assert [server.post(audio).status_code for audio in (encoded(SPEECH[:80_000]), b"x")] == [200, 400]
+    assert [server.metric(name) - was for name, was in zip(names, before, strict=True)] == pytest.approx([5, 1, 1, 1])
 
 
-def test_earful_serve_takes_a_model_folder_and_stops_cleanly(tiny_model, tiny_engine):
-    port = free_port()
-    with sandbox() as box:
-        (box.home / "tiny").symlink_to(tiny_model)
-        flags = ["--model", "tiny", "--device", "cpu", "--precision", "fp32", "--port", port]
-        with serving(box, port, "earful", "serve", *flags) as client:
-            assert transcribe(client, EXAMPLE_CLIP.read_bytes()).text == tiny_engine.transcribe(EXAMPLE_CLIP).text != ""
-
-
-def test_a_busy_port_is_refused(tiny_model):
-    with sandbox() as box, socket.create_server(("127.0.0.1", 0)) as taken:
-        done = earful("serve", "--model", tiny_model, "--port", taken.getsockname()[1], env=box.env)
-        assert done.returncode == 2
-        assert "Cannot listen on 127.0.0.1" in done.stderr
-        box.assert_left_no_trace()
+def test_haproxy_is_in_front_and_every_port_is_on_loopback(server):
+    assert "haproxy" in {process.name() for process in server.box.processes()}
+    assert {address for address, _ in server.listening()} == {"127.0.0.1"}

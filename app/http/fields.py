@@ -76,12 +76,11 @@ def check_model(asked: str, model_name: str) -> None:
 
 def request_schema() -> dict[str, Any]:
     """For /docs."""
-    files = {"type": "array", "items": {"type": "string", "format": "binary"}, "description": "One or more recordings."}
-    properties = {"file": files}
+    properties = {"file": {"type": "string", "format": "binary", "description": "The audio. Repeat it for several."}}
     for name, schema in Fields.model_json_schema()["properties"].items():
+        schema |= schema.pop("anyOf", [{}])[0]
         # Swagger's form would send its own example for a field with no default.
-        properties[name] = schema | (schema.pop("anyOf", [{}])[0]) | {"default": schema["default"] or ""}
-        properties[name].pop("anyOf", None)
+        properties[name] = schema | {"default": "" if schema["default"] is None else schema["default"]}
     schema = {"type": "object", "required": ["file"], "properties": properties}
     return {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": schema}}}}
 

@@ -28,7 +28,7 @@ from app.service import Service
 
 _PAGE = Path(__file__).parents[1] / "page"
 _PAGE_POLICY = "default-src 'self'; media-src blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
-_NEEDS_KEY = {"security": [{"key": []}]}
+_NEEDS_KEY: dict[str, Any] = {"security": [{"key": []}]}
 _SWAGGER = {"validatorUrl": None}
 """Swagger would send the address of the server to a validator on the internet."""
 

@@ -4,6 +4,7 @@ import io
 import math
 import os
 import re
+import sys
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -22,6 +23,7 @@ SIGNATURES = (b"RIFF", b"RIFX", b"RF64", b"riff", b"FORM", b"fLaC", b"NIST", b".
 
 _RANGE_VALUES = 1 << 21
 _MAX_THREADS = 16
+_SMALL_FILE = 2 << 20
 _UNKNOWN_SIZE = 0x7FFF0000
 """Programs that stream a file put at least this, or zero, in its header."""
 
@@ -75,7 +77,17 @@ def _opened(opener: Opener) -> Iterator[soundfile.SoundFile]:
 
 def _handle(file: BinaryIO) -> BinaryIO | int:
     """Given a descriptor, libsndfile reads without calling back into Python. It closes the one it gets."""
-    return os.dup(file.fileno()) if isinstance(getattr(file, "raw", None), io.FileIO) else file
+    if isinstance(getattr(file, "raw", None), io.FileIO):
+        return os.dup(file.fileno())
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    if sys.platform == "linux" and size <= _SMALL_FILE:
+        # Each callback waits for the interpreter lock, which a busy server seldom has free.
+        with open(os.memfd_create("audio"), "r+b", buffering=0) as copy:
+            copy.write(file.read())
+            copy.seek(0)
+            return os.dup(copy.fileno())
+    return file
 
 
 def _is_cut_short(sound: soundfile.SoundFile, opener: Opener) -> bool:

@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -15,11 +14,6 @@ from pathlib import Path
 import psutil
 
 BIN = Path(sys.executable).parent
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def earful(*arguments, **settings):
@@ -49,15 +43,15 @@ class Sandbox:
     def traced(self, *command):
         """The command under strace, where there is one."""
         calls = "trace=connect,sendto,sendmsg,sendmmsg"
-        tracer = ["strace", "-f", "-qq", "--seccomp-bpf", "-s0", "-e", calls, "-e", "signal=none", "-o", self._trace]
+        tracer = ["strace", "-f", "-qqY", "--seccomp-bpf", "-s0", "-e", calls, "-e", "signal=none", "-o", self._trace]
         return list(map(str, [*(tracer if shutil.which("strace") else []), *command]))
 
     def addresses_contacted(self):
         """None where there is no strace."""
         if self._trace.exists():
-            return set(
-                re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"(?:::ffff:)?([^"]+)', self._trace.read_text())
-            )
+            # HAProxy readies a UDP socket for the system's name server, and has no name to ask about.
+            trace = re.sub(r"<haproxy> connect\(.*htons\(53\).*", "", self._trace.read_text())
+            return set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"(?:::ffff:)?([^"]+)', trace))
         return None
 
     def processes(self):
@@ -75,6 +69,16 @@ class Sandbox:
                 process.send_signal(signal.SIGKILL)
             except psutil.NoSuchProcess:
                 pass
+
+
+def keep_ray_private(box):
+    """A Ray that Ray's own commands start is the user's to keep private; docs/clusters.md has these same steps."""
+    (box.home / "ray_bootstrap_config.yaml").write_text("{}")
+    box.env |= {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "off",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
 
 
 @contextmanager
