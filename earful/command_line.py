@@ -25,10 +25,14 @@ def say(message: str) -> None:
     print(f"earful: {message}", file=sys.stderr, flush=True)
 
 
+def print_in_utf8() -> None:
+    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+
+
 def command(function: Callable[..., None]) -> Callable[..., None]:
-    """Make a command of a function, with a flag for each field of its `options` parameter."""
+    """Make a command of a function, with a flag for each field of its `options` parameter, if it has one."""
     parameters = dict(inspect.signature(function).parameters)
-    model: type[EngineOptions] = parameters.pop("options").annotation
+    model: type[EngineOptions] | None = parameters.pop("options").annotation if "options" in parameters else None
     flags = [
         inspect.Parameter(
             name,
@@ -36,7 +40,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
             default=field.default,
             annotation=Annotated[field.annotation, typer.Option(help=field.description)],
         )
-        for name, field in model.model_fields.items()
+        for name, field in (model.model_fields if model else {}).items()
     ]
 
     @functools.wraps(function, assigned=("__module__", "__name__", "__doc__"))
@@ -45,8 +49,9 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
         log.setLevel(logging.INFO)
         log.handlers, log.propagate = [_StderrHandler()], False
         try:
-            options = model.parse({name: arguments.pop(name) for name in model.model_fields})
-            function(**arguments, options=options)
+            if model:
+                arguments["options"] = model.parse({name: arguments.pop(name) for name in model.model_fields})
+            function(**arguments)
         except EarfulError as error:
             say(str(error))
             raise typer.Exit(WRONG_CALL if isinstance(error, SetupError) else INPUT_FAILED) from None

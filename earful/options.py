@@ -81,6 +81,24 @@ class ClusterOptions(EngineOptions):
         return None if gpus is None else str(gpus)
 
 
+class ManifestOptions(BaseModel):
+    """How to read a bulk job's input."""
+
+    audio_root: str | None = Field(None, description="Where relative paths start. Default: at the manifest.")
+    audio_column: str | None = Field(None, description="The column of paths or audio, if its name is unusual.")
+    id_column: str | None = Field(None, description="The column of ids, or # to number the rows.")
+    text_column: str | None = Field(None, description="The column of references.")
+    offset_column: str | None = Field(None, description="The column of segments' starts, in seconds.")
+    duration_column: str | None = Field(None, description="The column of segments' lengths, in seconds.")
+    end_column: str | None = Field(None, description="The column of segments' ends, in seconds.")
+    allow_commands: bool = Field(False, description="Run the shell commands in a Kaldi wav.scp.")
+
+
+class BulkOptions(ManifestOptions, ClusterOptions):
+    data_cpus: int | None = Field(None, ge=1, description="The cores that read and decode. Default: the spare ones.")
+    retry_failed: bool = Field(False, description="Do the inputs that failed in an earlier run again.")
+
+
 class ServeOptions(ClusterOptions):
     host: str = Field("127.0.0.1", description="The address to listen on. Any other needs EARFUL_API_KEY or no_auth.")
     port: int = Field(8000, ge=1, le=65535, description="The port to listen on.")

@@ -39,6 +39,18 @@ def has_cluster(address: str | None = None) -> bool:
     return ray.is_initialized() or (found or "local") != "local"
 
 
+def silence() -> None:
+    """Keep Ray's own messages off the terminal, for a command that reports on itself. Call it before `connect`."""
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
+    ray._private.worker._worker_logs_enabled = False
+
+
+def is_retry() -> bool:
+    """In a task: whether Ray has run it before."""
+    worker: Any = ray._private.worker.global_worker
+    return bool(worker.core_worker.get_current_task_attempt_number())
+
+
 def connect(address: str | None = None, **settings: Any) -> None:
     """Join the cluster that Ray would join. Without one, start a Ray that stays on this machine.
 

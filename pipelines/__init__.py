@@ -1,1 +1,1 @@
-"""Earful on Ray Data: `ray job submit -- python -m pipelines.bulk FOLDER OUTPUT`."""
+"""Earful on Ray Data: `ray job submit -- python -m pipelines.bulk INPUT OUTPUT`."""

@@ -1,30 +1,23 @@
 """The bulk job's command."""
 
-import time
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from earful.command_line import INPUT_FAILED, command, new_app, say
-from earful.options import ClusterOptions
+from earful.command_line import INPUT_FAILED, command, new_app
+from earful.options import BulkOptions
 
 
 @command
 def bulk(
-    folder: Annotated[Path, typer.Argument(help="A folder of audio files, searched with its subfolders.")],
-    output: Annotated[Path, typer.Argument(help="A new or empty folder, for the Parquet files.")],
-    options: ClusterOptions,
+    input: Annotated[str, typer.Argument(help="A folder, a quoted pattern, a manifest or a shard; a path or a URI.")],
+    output: Annotated[str, typer.Argument(help="A folder for the Parquet files: a new one, or one to resume.")],
+    options: BulkOptions,
 ) -> None:
-    """Transcribe a folder to Parquet with Ray Data, on every GPU of the cluster."""
+    """Transcribe many recordings to Parquet with Ray Data, on every GPU of the cluster."""
     from pipelines.job import run_job
 
-    started = time.monotonic()
-    summary = run_job(folder.absolute(), output.absolute(), options)
-    seconds = time.monotonic() - started
-    say(f"Wrote {summary.files} rows to {output}: {summary.audio_seconds / 60:.1f} min of audio in {seconds:.0f} s.")
-    if summary.failures:
-        say(f"{summary.failures} of the files failed; the `error` column has each cause.")
+    if run_job(input, output, options):
         raise typer.Exit(INPUT_FAILED)
 
 

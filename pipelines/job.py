@@ -1,93 +1,139 @@
-"""The bulk job on Ray Data: prepare on CPU workers, infer on the model actors, assemble, write."""
+"""A bulk job from its command line to its summary."""
 
-import logging
-import os
-import shutil
-import warnings
-from pathlib import Path
-from typing import NamedTuple
+import gc
+import pickle
+import signal
+import time
+from importlib.metadata import version
+from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.dataset
-import pyarrow.parquet
 import ray
 
 from earful import ray_cluster
-from earful.engine.actor import ModelActor
-from earful.errors import SetupError
-from earful.options import ClusterOptions
-from pipelines.inputs import audio_files, groups
+from earful.command_line import say
+from earful.errors import EarfulError, SetupError
+from earful.formats.manifests import read_inputs
+from earful.formats.output.folder import Output
+from earful.formats.output.references import clips_to_score
+from earful.models.catalog import open_model, revision_of
+from earful.options import BulkOptions
+from earful.scoring.errors import score
+from earful.stores import Stores
+from pipelines.cluster import check_nodes, choose_sizing, wait_for_gpus
+from pipelines.collector import Collector
+from pipelines.dataset import deliveries
+from pipelines.plan import Input, Plan, make_plan
+from pipelines.progress import Pace, span_of
+from pipelines.reading import Reader
+from pipelines.shares import share_out
 from pipelines.stages import Stages
 
-_UNFINISHED = "_unfinished"
-"""Ray writes files in place, so they are written here, where Parquet readers do not look."""
+_RAYS_COPY = "/runtime_resources/working_dir_files/"
+_SETTINGS = {"language", "channels", "precision"}
+"""Those that change a transcript."""
+_FAILURES_SHOWN = 3
+_LONGEST_SPAN_SECONDS = 600
 
 
-class Summary(NamedTuple):
-    files: int
-    failures: int
-    audio_seconds: float
-
-
-def run_job(folder: Path, output: Path, options: ClusterOptions) -> Summary:
-    files = audio_files(folder)
+def run_job(given_input: str, given_output: str, options: BulkOptions) -> int:
+    """Returns how many of the inputs have failed, in this run or an earlier one."""
+    started, stores = time.monotonic(), Stores()
+    source, output = stores.add(given_input), Output(stores.add(given_output), stores)
+    if _RAYS_COPY in output.location + "/":
+        raise SetupError(f"{output.location} is in Ray's temporary copy of the working folder. Give an absolute path.")
+    gc.disable()  # Millions of small tuples, none of them garbage.
+    items = read_inputs(source, options, stores)
     options = ray_cluster.for_workers(options)
-    unfinished = _claim(output)
-    stages = Stages(options, folder, unfinished / "_parts")
-    started = not ray_cluster.has_cluster()
+    with output.claimed():
+        record = _record(output, options)
+        plan = make_plan(items, output, stores, options.retry_failed)
+        gc.freeze()
+        gc.enable()
+        if plan.done:
+            say(f"{output.location} already has {plan.done:,} of the {len(items):,} inputs.")
+        if plan.vanished:
+            say(f"The files of {plan.vanished:,} of those are gone; their rows stay.")
+        failures = plan.failed
+        if plan.todo:
+            output.write_record(record | {"finished": False})
+            failures += _run(plan, output, stores, options, started)
+        if not output.is_finished():
+            output.write_record(record | {"finished": True})
+    if failures:
+        say(f"{failures:,} of the inputs failed. The `error` column has each cause, and --retry-failed redoes them.")
+    if referenced := {item.id for item in items if item.reference}:
+        say(score(clips_to_score(output, None, referenced)[0]).words.kaldi_line("WER"))
+    return failures
+
+
+def _record(output: Output, options: BulkOptions) -> dict[str, Any]:
+    """An output that holds rows takes no others that were made differently."""
+    settings = {"task": "transcribe"} | options.model_dump(include=_SETTINGS)
+    revision = revision_of(open_model(options.model))
+    if (earlier := output.record()) and output.parts():
+        differences = [
+            f"{name}={was} (not {settings.get(name)})"
+            for name, was in earlier["settings"].items()
+            if settings.get(name) != was
+        ]
+        if earlier["revision"] != revision:
+            differences.append(f"the model {earlier['model']} at revision {earlier['revision']} (not {revision})")
+        if differences:
+            raise SetupError(f"{output.location} was made with {' and '.join(differences)}. Give another output.")
+    return {"earful_version": version("earful"), "model": options.model, "revision": revision, "settings": settings}
+
+
+def _run(plan: Plan, output: Output, stores: Stores, options: BulkOptions, started: float) -> int:
+    joins = ray_cluster.has_cluster()
+    ray_cluster.silence()
     ray_cluster.connect(log_to_driver=False)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # What has arrived is saved on the way out.
+    collector = Collector(plan, output)
     try:
         with ray_cluster.actor_setup_errors():
-            _transcripts(files, stages).write_parquet(str(unfinished))
+            placement = ray_cluster.place_model(options, can_grow=joins)
+            wait_for_gpus(placement)
+            if joins:
+                check_nodes(plan.todo, stores, options.model)
+            with Pace(lambda: collector.share_done, placement.fewest) as pace:
+                while collector.waiting:
+                    todo = [each for each in plan.todo if each.item.id in collector.waiting]
+                    _one_pass(todo, stores, options, placement, collector, pace)
     finally:
-        if started:
-            ray.shutdown()
-    for number, row in enumerate(stages.join_parts()):
-        pyarrow.parquet.write_table(row, unfinished / f"long-{number:06}.parquet")
-    for part in unfinished.glob("*.parquet"):
-        part.rename(output / part.name)
-    shutil.rmtree(unfinished)
-    written = pyarrow.dataset.dataset(output).to_table(["duration", "error"])
-    return Summary(len(written), pc.count(written["error"]).as_py(), pc.sum(written["duration"]).as_py())
+        collector.save()
+        ray.shutdown()
+    took = span_of(time.monotonic() - started)
+    say(f"Wrote {len(plan.todo):,} rows to {output.location}: {span_of(pace.audio_seconds)} of audio in {took}.")
+    say(pace.verdict())
+    for name, error in sorted(collector.failures)[:_FAILURES_SHOWN]:
+        say(f"{name}: {error}")
+    return len(collector.failures)
 
 
-def _claim(output: Path) -> Path:
+def _one_pass(
+    todo: list[Input],
+    stores: Stores,
+    options: BulkOptions,
+    placement: ray_cluster.Placement,
+    collector: Collector,
+    pace: Pace,
+) -> None:
+    """Ray repeats the work of a lost process or node. Where it cannot, another pass does, while passes get anywhere."""
+    sizing = choose_sizing(options, placement, sum(collector.waiting.values()))
+    shares = [pickle.dumps(share) for share in share_out(todo, sizing.share_seconds)]
+    span_seconds = min(sizing.row_seconds // 4, _LONGEST_SPAN_SECONDS)
+    stages = Stages(Reader(options, stores, span_seconds, max(sizing.data_cpus // len(shares), 1)), sizing.row_seconds)
+    collector.start_again()
+    cause = "its inputs did not come back"
     try:
-        if output.exists() and any(entry.name != _UNFINISHED for entry in output.iterdir()):
-            raise SetupError(f"{output} is not empty. Give a new folder, so that no file's row appears twice.")
-        shutil.rmtree(output / _UNFINISHED, ignore_errors=True)
-        (output / _UNFINISHED).mkdir(parents=True)
-    except OSError as error:
-        raise SetupError(f"Cannot write to {output}: {error.strerror}.") from None
-    return output / _UNFINISHED
-
-
-def _transcripts(files: list[Path], stages: Stages) -> ray.data.Dataset:
-    options = stages.options
-    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # Nothing else limits restarts yet.
-    context = ray.data.DataContext.get_current()
-    context.enable_progress_bars = context.print_on_execution_start = False
-    placement = ray_cluster.place_model(options, can_grow=False)
-    actors, resources = placement.most, placement.resources
-    tasks = [pa.table({"paths": [list(map(os.fsencode, group))]}) for group in groups(files)]
-    return (
-        ray.data.from_arrow(tasks)
-        .map_batches(stages.prepare, batch_format="pyarrow", batch_size=None)
-        .map_batches(
-            ModelActor,
-            fn_constructor_args=[options],
-            batch_format="pyarrow",
-            batch_size=1,
-            # Overlapping calls share the engine's batches, so the device never waits between rows.
-            compute=ray.data.ActorPoolStrategy(
-                size=actors, max_concurrent_calls_per_actor=3, enable_true_multi_threading=True
-            ),
-            # Ray's default is to retry for ever.
-            max_restarts=3,
-            max_task_retries=3,
-            **resources,
-        )
-        .map_batches(stages.assemble, batch_format="pyarrow", batch_size=None)
-    )
+        for delivery in deliveries(shares, stages, placement, sizing.data_cpus):
+            collector.add(delivery, stages)
+            pace.add(delivery)
+    except ray.exceptions.RayError as error:
+        if "errors.SetupError: " in str(error):
+            raise
+        cause = str(error).strip().rpartition("\n")[2]
+    if len(collector.waiting) == len(todo):
+        raise EarfulError(f"The job stopped with {len(todo):,} inputs to go: {cause}. The same command resumes it.")
+    if collector.waiting:
+        say(f"Going on with the {len(collector.waiting):,} inputs that are left, after: {cause}")

@@ -1,111 +1,127 @@
 """The stages on either side of the model actor.
 
-Between them a row holds a bounded amount of audio: several whole files, or a part of a long one. The
-parts' tokens wait in a folder until the job ends, so no audio is shuffled to bring them together.
+Between them a row holds a bounded amount of audio: several whole inputs, or a part of a long one. The
+tokens of such parts go to the driver, so no audio is shuffled to bring them together.
 """
 
-import hashlib
 import os
+import pickle
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.feather
+import ray
 
 from earful.audio.samples import RATE
 from earful.engine import columns
 from earful.engine.assemble import assemble, failed
 from earful.engine.listen import Heard
-from earful.engine.prepare import Prepared, Span
-from earful.errors import AudioError
-from earful.formats.parquet import schema
+from earful.engine.prepare import Span
+from earful.errors import SetupError
+from earful.formats.manifests.item import as_text
+from earful.formats.output.schema import schema
 from earful.models.catalog import open_model
-from earful.options import ClusterOptions
+from earful.ray_cluster import is_retry
+from earful.stores import is_uri
+from pipelines.isolation import isolated_events
+from pipelines.plan import Input
+from pipelines.reading import End, Reader, by_recording
 
-_ROW_SAMPLES = 1400 * RATE
-_FILES = pa.list_(
-    pa.struct(
-        [
-            ("path", pa.binary()),  # A file's name need not be valid UTF-8.
-            ("pieces", pa.int64()),
-            ("part", pa.int64()),
-            ("whole", pa.bool_()),
-            ("warnings", pa.list_(pa.string())),
-            ("error", pa.string()),
-        ]
-    )
-)
+
+class Part(NamedTuple):
+    """Of an input, in one row. Most inputs have only one."""
+
+    input: Input
+    number: int
+    pieces: int
+    end: End | None
+    """In the last."""
+
+
+class Delivery(NamedTuple):
+    """What the driver gets for a row."""
+
+    rows: pa.Table
+    parts: list[tuple[Part, list[Heard]]]
+    seconds: float
+    """Of audio."""
+    idle_seconds: float
 
 
 @dataclass(frozen=True)
 class Stages:
-    options: ClusterOptions
-    folder: Path
-    parts_folder: Path
+    reader: Reader
+    row_seconds: int
 
-    def prepare(self, batch: pa.Table) -> Iterator[pa.Table]:
-        model, language = open_model(self.options.model), self.options.language
-        files: list[dict[str, Any]] = []
-        row, samples = Span([], language), 0
-        for path in (path for group in batch["paths"].to_pylist() for path in group):
-            prepared = Prepared(os.fsdecode(path), model, self.options)
-            files.append({"path": path, "pieces": 0, "part": 0, "whole": True})
-            try:
-                for span in prepared:
-                    if samples >= _ROW_SAMPLES:
-                        file = files.pop()
-                        if file["pieces"]:
-                            files.append(file | {"whole": False})
-                            file |= {"pieces": 0, "part": file["part"] + 1, "whole": False}
-                        yield _row(files, row)
-                        files, row, samples = [file], Span([], language), 0
-                    row.pieces.extend(span.pieces)
-                    files[-1]["pieces"] += len(span.pieces)
-                    samples += sum(len(piece.samples) for piece in span.pieces)
-            except AudioError as error:
-                files[-1]["error"] = str(error)
-            files[-1]["warnings"] = prepared.warnings
-        yield _row(files, row)
+    def prepare(self, share: bytes) -> Iterator[pa.Table]:
+        """Run again, it gives the same rows: Ray passes over those that it already has."""
+        recordings = by_recording(pickle.loads(share))
+        _check_shared(recordings[0][0])
+        events = isolated_events(self.reader, recordings) if is_retry() else self.reader.events(recordings)
+        parts: list[Part] = []
+        row, samples = Span([], self.reader.options.language), 0
+        for each in (each for inputs in recordings for each in inputs):
+            number = pieces = 0
+            while isinstance(event := next(events), Span):
+                if samples >= self.row_seconds * RATE:
+                    if pieces:
+                        parts.append(Part(each, number, pieces, None))
+                        number, pieces = number + 1, 0
+                    yield _row(parts, row)
+                    parts, row, samples = [], row._replace(pieces=[]), 0
+                row.pieces.extend(event.pieces)
+                pieces += len(event.pieces)
+                samples += event.length
+            parts.append(Part(each, number, pieces, event))
+        yield _row(parts, row)
 
     def assemble(self, batch: pa.Table) -> pa.Table:
-        """The rows of the whole files."""
-        rows = []
-        for files, pieces in zip(batch["files"].to_pylist(), map(iter, columns.read_heard(batch)), strict=True):
-            for file in files:
-                heard = list(islice(pieces, file["pieces"]))
-                if file["whole"]:
-                    rows.append(self._result(file, heard))
-                    continue
-                folder = self.parts_folder / hashlib.sha256(file["path"]).hexdigest()
-                folder.mkdir(parents=True, exist_ok=True)
-                part = pa.table({"files": pa.array([[file]], _FILES), "heard": columns.heard_column([heard])})
-                pyarrow.feather.write_feather(part, folder / f"{file['part']:08}")
-        return pa.Table.from_pylist(rows, schema(self.options))
+        rows, unfinished, samples = [], [], 0
+        for parts, pieces in zip(batch["parts"].to_pylist(), map(iter, columns.read_heard(batch)), strict=True):
+            for part in pickle.loads(parts):
+                heard = list(islice(pieces, part.pieces))
+                samples += sum(piece.length for piece in heard if piece.channel == 0)
+                if part.end and not part.number:
+                    rows.append(self.result(part, heard))
+                else:
+                    unfinished.append((part, heard))
+        delivery = Delivery(self.table(rows), unfinished, samples / RATE, sum(batch["idle"].to_pylist()))
+        return pa.table({"delivery": [pickle.dumps(delivery)]})
 
-    def join_parts(self) -> Iterator[pa.Table]:
-        """The row of each file that came in parts."""
-        for folder in sorted(self.parts_folder.glob("*")):
-            parts = pa.concat_tables(map(pyarrow.feather.read_table, sorted(folder.iterdir())))
-            heard = [piece for part in columns.read_heard(parts) for piece in part]
-            yield pa.Table.from_pylist([self._result(parts["files"][-1][0].as_py(), heard)], schema(self.options))
+    def result(self, last: Part, heard: list[Heard]) -> dict[str, Any]:
+        (item, _, fingerprint), end, options = last.input, last.end, self.reader.options
+        assert end
+        model = open_model(options.model)
+        transcript = failed(item.id, end.error) if end.error else assemble(item.id, heard, end.warnings, model, options)
+        return transcript.as_dict() | {
+            "path": as_text(item.audio.location) + " |" * (item.audio.kind == "command"),
+            "recording": item.stretch and item.stretch.recording,
+            "offset": end.offset,
+            "reference": item.reference,
+            "reference_language": item.language,
+            "fingerprint": fingerprint,
+        }
 
-    def _result(self, file: dict[str, Any], heard: list[Heard]) -> dict[str, Any]:
-        path = Path(os.fsdecode(file["path"]))
-        name, model = _as_text(path.relative_to(self.folder)), open_model(self.options.model)
-        result = (
-            failed(name, file["error"])
-            if file["error"]
-            else assemble(name, heard, file["warnings"], model, self.options)
-        )
-        return result.as_dict() | {"path": _as_text(path)}
+    def table(self, results: list[dict[str, Any]]) -> pa.Table:
+        return pa.Table.from_pylist(results, schema(self.reader.options))
 
 
-def _row(files: list[dict[str, Any]], span: Span) -> pa.Table:
-    return pa.table({"files": pa.array([files], _FILES), **columns.span_columns(span)})
+def _check_shared(each: Input) -> None:
+    """For a node that joined late. One file may have been deleted since the driver saw it, but hardly its folder."""
+    audio = each.item.audio
+    folder = audio.name if audio.kind == "command" else os.path.dirname(audio.location)
+    if (each.size is not None or audio.kind == "command") and not is_uri(folder) and not os.path.isdir(folder):
+        raise unshared(folder)
 
 
-def _as_text(path: Path) -> str:
-    return os.fsencode(path.as_posix()).decode(errors="backslashreplace")
+def unshared(path: str) -> SetupError:
+    return SetupError(
+        f"The node {ray.util.get_node_ip_address()} does not have {as_text(path)}. "
+        "Put it on a disk that every node mounts at that path, or in a store such as S3."
+    )
+
+
+def _row(parts: list[Part], span: Span) -> pa.Table:
+    return pa.table({"parts": [pickle.dumps(parts)], **columns.span_columns(span)})

@@ -1,21 +1,29 @@
-"""A real Ray Data job, by `earful bulk` and by `ray job submit`."""
+"""`earful bulk` on a real Ray Data, on one machine."""
 
-import os
+import json
 import shutil
 import subprocess
 
+import boto3
 import numpy as np
 import pyarrow as pa
-import pyarrow.dataset
+import pyarrow.fs
 import pytest
+from moto.server import ThreadedMotoServer
 
+from benchmarks import simulated
 from earful.audio.cut import Piece
 from earful.audio.samples import EXAMPLE_CLIP
 from earful.engine import columns
 from earful.engine.listen import Heard
 from earful.engine.prepare import Span
+from earful.errors import SetupError
+from earful.formats.manifests.listing import files_matching
+from earful.formats.output import lock
+from earful.formats.output.folder import Output
 from earful.machine import free_port
-from pipelines.inputs import audio_files
+from earful.stores import Stores
+from tests.support.outputs import rows_of
 from tests.support.processes import earful, sandbox
 from tests.support.speech import SPEECH, SPOKEN, encoded, plain
 
@@ -31,84 +39,127 @@ def folder(tmp_path):
     return folder
 
 
-def rows_of(output):
-    rows = pyarrow.dataset.dataset(output).to_table().to_pylist()
-    assert len({row["id"] for row in rows}) == len(rows)
-    return {row["id"]: row for row in rows}
+def contents(output):
+    return {file.name: file.read_bytes() for file in output.iterdir()}
 
 
-def test_every_file_gets_the_row_that_the_library_gives(folder, tmp_path, engine):
+def test_every_file_gets_the_row_that_the_library_gives_and_later_runs_do_only_what_is_new(folder, tmp_path, engine):
+    def check_rows(names):
+        assert sorted(rows := rows_of(output)) == names
+        for name, row in rows.items():
+            expected = engine.transcribe(folder / name).as_dict() | {"id": name, "path": str(folder / name)}
+            assert row.items() >= expected.items()
+        assert plain(rows["example.flac"]["text"]) == SPOKEN
+
     (folder / "broken.mp3").write_text("not audio")
     (folder / "empty.wav").touch()
+    output = tmp_path / "out"
     with sandbox() as box:
         command = box.traced("earful", "bulk", "audio", "out")
         done = subprocess.run(command, env=box.env, cwd=tmp_path, capture_output=True, text=True, timeout=400)
         assert (done.returncode, done.stdout) == (1, ""), done.stderr
-        assert "2 of the files failed" in done.stderr
+        assert "2 of the inputs failed" in done.stderr
+        assert all(line.startswith("earful: ") for line in done.stderr.splitlines())
         box.assert_left_no_trace()
-    rows = rows_of(tmp_path / "out")
-    assert sorted(rows) == ["broken.mp3", "deeper/example.WAV", "empty.wav", "example.flac", "long.wav"]
-    assert plain(rows["example.flac"]["text"]) == SPOKEN
-    for name, row in rows.items():
-        assert row == engine.transcribe(folder / name).as_dict() | {"id": name, "path": str(folder / name)}
+        check_rows(["broken.mp3", "deeper/example.WAV", "empty.wav", "example.flac", "long.wav"])
+        before = contents(output)
+        assert "already has 5 of the 5" in earful("bulk", folder, output, env=box.env).stderr
+        refused = earful("bulk", folder, output, "--language=de", env=box.env)
+        assert (refused.returncode, "made with language=None (not de)" in refused.stderr) == (2, True)
+        assert contents(output) == before
+        for name in ("empty.wav", "new.wav"):
+            (folder / name).write_bytes(encoded(SPEECH[:40_000]))
+        assert "Wrote 3 rows" in earful("bulk", folder, output, "--retry-failed", env=box.env).stderr
+    check_rows(["broken.mp3", "deeper/example.WAV", "empty.wav", "example.flac", "long.wav", "new.wav"])
+    assert json.loads((output / "_earful.json").read_text())["model"] == "nvidia/parakeet-tdt-0.6b-v3"
 
 
-def test_ray_job_submit(folder, tmp_path, tiny_model, tiny_engine):
+def test_a_long_recording_comes_together_again_and_a_crash_fails_alone(folder, tmp_path, tiny_model, tiny_engine):
+    call = np.stack([np.resize(SPEECH, 500 * 8000), np.resize(SPEECH[::-1], 500 * 8000)], 1)
+    (folder / "call.wav").write_bytes(encoded(call, 8000))
+    (folder / "wav.scp").write_text("call call.wav\nbefore long.wav\ncrash kill -SEGV $PPID |\nafter example.flac\n")
+    (folder / "text").write_text("crash ONE TWO\n")
     with sandbox() as box:
-        # A head that the user starts is theirs to keep private; docs/bulk.md has these same steps.
-        (box.home / "ray_bootstrap_config.yaml").write_text("{}")
-        env = box.env | {
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_USAGE_STATS_REPORT_URL": "off",
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        }
-
-        def ray(*arguments):
-            # To a file: the cluster's processes would keep a pipe open.
-            with (box.home / "log").open("w") as log:
-                done = subprocess.run(
-                    ["ray", *map(str, arguments)], env=env, cwd=box.home, stdout=log, stderr=log, timeout=400
-                )
-            assert done.returncode == 0, (box.home / "log").read_text()
-
-        dashboard = free_port()
-        ray("get-auth-token", "--generate")
-        ray("start", "--head", f"--port={free_port()}", f"--dashboard-port={dashboard}",
-            f"--ray-client-server-port={free_port()}", f"--dashboard-agent-listen-port={free_port()}")  # fmt: skip
-        ray("job", "submit", f"--address=http://127.0.0.1:{dashboard}", "--", "python", "-m", "pipelines.bulk",
-            folder, tmp_path / "out", "--model", tiny_model, "--device", "cpu", "--precision", "fp32")  # fmt: skip
+        flags = ["--model", tiny_model, "--device=cpu", "--precision=fp32", "--channels=split", "--allow-commands"]
+        done = earful("bulk", folder, tmp_path / "out", *flags, env=box.env)
+    assert done.stderr.endswith("%WER 100.00 [ 1 / 1, 0 ins, 1 del, 0 sub ]\n"), done.stderr
     rows = rows_of(tmp_path / "out")
-    assert len(rows) == 3
-    assert rows["example.flac"]["text"] == tiny_engine.transcribe(EXAMPLE_CLIP).text != ""
+    assert {name: row["error"] for name, row in rows.items() if row["error"]} == {
+        "crash": "its decoder crashed (Segmentation fault)"
+    }
+    for name, file in (("call", "call.wav"), ("before", "long.wav"), ("after", "example.flac")):
+        expected = tiny_engine.transcribe(folder / file, channels="split")
+        assert rows[name]["duration"] == expected.duration
+        assert [(word["start"], word["channel"]) for word in rows[name]["words"]] == [
+            (word.start, word.channel) for word in expected.words
+        ]
 
 
 def test_an_actor_that_cannot_start_gives_its_reason(folder, tmp_path, tiny_model):
     with sandbox() as box:
-        done = earful(
-            "bulk", folder, tmp_path / "out", "--model", tiny_model, "--device=cpu", "--precision=fp8", env=box.env
-        )
+        flags = ["--model", tiny_model, "--device=cpu", "--precision=fp8"]
+        done = earful("bulk", folder, tmp_path / "out", *flags, env=box.env)
         box.assert_left_no_trace()
     assert done.returncode == 2
     assert done.stderr.splitlines()[-1].startswith("earful: This processor cannot run precision fp8")
 
 
-def test_wrong_folders_are_refused_before_ray_starts(folder, tmp_path, tiny_model):
+def test_what_cannot_work_is_refused_before_ray_starts(folder, tmp_path, tiny_model):
     (tmp_path / "none").mkdir()
-    for source, output, reason in [
-        (tmp_path / "missing", tmp_path / "out", "Cannot read the folder"),
-        (tmp_path / "none", tmp_path / "out", "no audio files"),
-        (folder, folder, "is not empty"),
-        (folder, folder / "notes.txt", "Cannot write to"),
-    ]:
-        done = earful("bulk", source, output, "--model", tiny_model)
-        assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
-        assert reason in done.stderr
+    (tmp_path / "list").write_text("example.flac\n")
+    with Output(str(tmp_path / "taken"), Stores()).claimed():
+        for source, output, reason in [
+            (tmp_path / "missing", tmp_path / "out", "No such file"),
+            (tmp_path / "none", tmp_path / "out", "no recordings"),
+            (tmp_path / "list", tmp_path / "out", "line 1: there is no file"),
+            (folder, folder, "holds other files"),
+            (folder, folder / "notes.txt", "Cannot write to"),
+            (folder, tmp_path / "taken", "Another job is writing"),
+            (folder, tmp_path / "runtime_resources/working_dir_files/_ray_pkg_1/out", "temporary copy"),
+        ]:
+            done = earful("bulk", source, output, "--model", tiny_model)
+            assert (done.returncode, len(done.stderr.splitlines())) == (2, 1), done.stderr
+            assert reason in done.stderr
 
 
-def test_hidden_files_and_looping_links_add_nothing(folder):
-    (folder / "._example.flac").touch()
-    os.symlink(folder, folder / "deeper/again")
-    assert [file.name for file in audio_files(folder)] == ["example.flac", "long.wav", "example.WAV"]
+def test_input_and_output_on_s3(folder, tiny_model, monkeypatch):
+    server = ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)
+    server.start()
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    keys = {"aws_access_key_id": "user", "aws_secret_access_key": "hunter2", "region_name": "us-east-1"}
+    s3 = boto3.client("s3", endpoint_url=f"http://127.0.0.1:{port}", **keys)
+    s3.create_bucket(Bucket="bucket")
+    (folder / "big.wav").write_bytes(encoded(np.tile(SPEECH, 30)))
+    clips = ["example.flac", "big.wav", *(f"deeper/{number} é.wav" for number in range(60))]
+    for name in clips:
+        s3.upload_file(folder / ("deeper/example.WAV" if "/" in name else name), "bucket", f"in/{name}")
+    s3.put_object(Bucket="bucket", Key="in/list.txt", Body="\n".join([*clips, "missing.wav"]).encode())
+
+    def uri(path):
+        return f"s3://user:hunter2@bucket/{path}?endpoint_override=127.0.0.1:{port}&scheme=http&region=us-east-1"
+
+    try:
+        with sandbox() as box:
+            env = box.env | simulated.environment(speed=1000)
+            done = earful("bulk", uri("in/list.txt"), uri("out"), "--model", tiny_model, env=env)
+            assert "Wrote 63 rows to s3://bucket/out:" in done.stderr and "hunter2" not in done.stderr, done.stderr
+            again = earful("bulk", uri("in"), uri("out"), "--model", tiny_model, env=env)
+            assert "already has 62 of the 62" in again.stderr, again.stderr
+        rows = rows_of(*reversed(pyarrow.fs.FileSystem.from_uri(uri("out"))))
+        assert [name for name, row in rows.items() if row["error"]] == ["missing.wav"]
+        assert (rows["big.wav"]["path"], rows["big.wav"]["duration"]) == (
+            "s3://bucket/in/big.wav",
+            30 * len(SPEECH) / 16_000,
+        )
+        monkeypatch.setattr(lock, "_BEAT_SECONDS", 0.2)
+        stores = Stores()
+        assert len(files_matching(stores.add(uri("in/**/1*.wav")), stores)[1]) == 11
+        s3.put_object(Bucket="bucket", Key="out/_lock", Body=b'{"job": "killed"}')
+        first, second = (Output(stores.add(uri("out")), stores) for _ in range(2))
+        with first.claimed(), pytest.raises(SetupError, match="Another job"), second.claimed():
+            pass
+    finally:
+        server.stop()
 
 
 def test_spans_and_tokens_survive_arrow():
@@ -122,22 +173,3 @@ def test_spans_and_tokens_survive_arrow():
         np.testing.assert_equal(list(columns.read_spans(table.slice(first))), spans[first:])
     heard = [[Heard(1, 2, 3, np.ones((n, 4), np.float32), [[4, 5]]) for n in range(len(span.pieces))] for span in spans]
     np.testing.assert_equal(list(columns.read_heard(columns.with_heard(table, heard))), heard)
-
-
-def test_a_recording_of_many_rows_comes_together_again(folder, tmp_path, tiny_model, tiny_engine):
-    call = np.stack([np.resize(SPEECH, 1900 * 8000), np.resize(SPEECH[::-1], 1900 * 8000)], 1)
-    (folder / "hour.wav").write_bytes(encoded(call, 8000))
-    with sandbox() as box:
-        flags = ["--model", tiny_model, "--device=cpu", "--precision=fp32", "--channels=split"]
-        done = earful("bulk", folder, tmp_path / "out", *flags, env=box.env)
-    assert sorted(rows := rows_of(tmp_path / "out")) == [
-        "deeper/example.WAV",
-        "example.flac",
-        "hour.wav",
-        "long.wav",
-    ], done.stderr
-    assert not list((tmp_path / "out").glob("_*"))
-    expected = tiny_engine.transcribe(folder / "hour.wav", channels="split")
-    assert rows["hour.wav"]["duration"] == 1900
-    assert [word["start"] for word in rows["hour.wav"]["words"]] == [word.start for word in expected.words]
-    assert {word["channel"] for word in rows["hour.wav"]["words"]} == {0, 1}

@@ -51,6 +51,7 @@ def read_compressed(file: BinaryIO, name: str, reading: Reading) -> Iterator[Sam
         reading.check_length(track.declared_seconds or 0)
         # A stream may change its rate or channels on the way, as joined MP3 files do.
         for (rate, _), blocks in groupby(track.blocks(), lambda pair: (pair[0], pair[1].shape[1])):
+            reading.rate = reading.rate or rate
             yield from to_standard((block for _, block in blocks), rate, reading.split_channels)
         if not track.seconds and track.damaged:
             raise AudioError("cannot be decoded: its sound track is damaged")

@@ -93,6 +93,7 @@ def _from_array(array: Array, rate: int, reading: Reading) -> Iterator[Samples]:
     if array.ndim != 2 or not 0 < array.shape[1] <= _MAX_ARRAY_CHANNELS:
         raise AudioError(f"expected an array of [samples] or [samples, channels], not one of shape {array.shape}")
     check_rate(rate)
+    reading.rate = rate
     reading.check_length(len(array) / rate)
     ready = rate == RATE and array.shape[1] == 1 and array.dtype in (np.int16, np.float32)
     step = len(array) + 1 if ready else _ARRAY_BLOCK * min(rate, RATE) // RATE  # One block is cut without copying.

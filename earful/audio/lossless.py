@@ -5,15 +5,14 @@ import math
 import os
 import re
 import sys
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import BinaryIO
 
 import numpy as np
 import soundfile
 
+from earful.ahead import map_ahead
 from earful.audio.convert import check_rate, to_standard
 from earful.audio.samples import RATE, Samples
 from earful.audio.sources import CUT_SHORT, Opener, Reading
@@ -37,6 +36,7 @@ def read_lossless(opener: Opener, reading: Reading) -> Iterator[Samples]:
         if not 0 < sound.frames < 2**48 or sound.subtype.startswith("MPEG"):
             raise UnreadableError
         check_rate(sound.samplerate)
+        reading.rate = sound.samplerate
         reading.check_length(sound.frames / sound.samplerate)
         if _is_cut_short(sound, opener):
             reading.warn(CUT_SHORT)
@@ -55,15 +55,7 @@ def read_lossless(opener: Opener, reading: Reading) -> Iterator[Samples]:
         with _opened(opener) as sound:
             return _read_range(sound, start, step, reading)
 
-    threads = min(usable_cores(), _MAX_THREADS)
-    with ThreadPoolExecutor(threads, "earful-range") as pool:
-        ahead: deque[Future[Samples]] = deque()
-        for start in starts:
-            ahead.append(pool.submit(read, start))
-            if len(ahead) > threads:
-                yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()
+    yield from map_ahead(read, starts, reading.threads or min(usable_cores(), _MAX_THREADS))
 
 
 @contextmanager

@@ -51,7 +51,11 @@ class Reading:
 
     split_channels: bool = False
     max_hours: float = 24
+    threads: int | None = None
+    """For a long file that can be read in parallel. By default, every core."""
     warnings: list[str] = field(default_factory=list)
+    rate: int | None = None
+    """The source's own, once its first block is read."""
 
     def warn(self, warning: str) -> None:
         if warning not in self.warnings:

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from earful.command_line import INPUT_FAILED, command, say
+from earful.command_line import INPUT_FAILED, command, print_in_utf8, say
 from earful.errors import SetupError
-from earful.formats.files import Format, output_paths, render
+from earful.formats.files import Format, output_paths, render, write_file
 from earful.options import EngineOptions
 from earful.results import Transcript
 
@@ -39,7 +39,7 @@ def transcribe(
             raise SetupError(f"Cannot write to {output_dir}: {error.strerror}.") from None
     from earful.engine.engine import Engine
 
-    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    print_in_utf8()
     console, failures = Console(stderr=True, soft_wrap=True), 0
     outputs = iter(output_paths(files, output_dir, format) if output_dir else ())
     progress = Progress(
@@ -67,10 +67,6 @@ def _deliver(result: Transcript, format: Format, output: Path | None, named: boo
     if output is None:
         print(f"{result.id}\t{text}" if named and format == "text" else text, end="", flush=True)
         return not result.error
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(text, "utf-8", "backslashreplace")
-    except OSError as error:
-        say(f"{result.id}: cannot write {output}: {error.strerror}")
-        return False
-    return not result.error
+    if problem := write_file(output, text):
+        say(f"{result.id}: {problem}")
+    return not problem and not result.error

@@ -2,8 +2,11 @@
 
 import logging
 import os
-from collections.abc import Hashable
+import threading
+import time
+from collections.abc import Hashable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 
 import pyarrow as pa
 
@@ -26,6 +29,7 @@ class ModelActor:
         # Ray limits OpenMP to an actor's reserved cores, and this one reserves none.
         options = options.model_copy(update={"threads": options.threads or usable_cores()})
         self._worker = Worker(open_model(options.model), options, observer)
+        self._idleness = _Idleness()
 
     def submit(self, span: Span, caller: Hashable = None) -> Future[list[Heard]]:
         future = self._worker.submit(span, caller)
@@ -33,9 +37,30 @@ class ModelActor:
         return future
 
     def __call__(self, batch: pa.Table) -> pa.Table:
-        """Ray Data's entry: replace each row's audio by its tokens."""
-        futures = [self.submit(span) for span in columns.read_spans(batch)]
-        return columns.with_heard(batch, [future.result() for future in futures])
+        """Ray Data's entry: replace each row's audio by its tokens, and add how long the model waited for it."""
+        with self._idleness.working() as idle:
+            futures = [self.submit(span) for span in columns.read_spans(batch)]
+            heard = [future.result() for future in futures]
+        return columns.with_heard(batch, heard).append_column("idle", [[idle / len(batch)] * len(batch)])
+
+
+class _Idleness:
+    """The time between calls in which none was under way."""
+
+    def __init__(self) -> None:
+        self._lock, self._calls = threading.Lock(), 0
+        self._since: float | None = None
+
+    @contextmanager
+    def working(self) -> Iterator[float]:
+        with self._lock:
+            idle = time.monotonic() - self._since if self._since and not self._calls else 0.0
+            self._calls += 1
+        try:
+            yield idle
+        finally:
+            with self._lock:
+                self._calls, self._since = self._calls - 1, time.monotonic()
 
 
 def _end_on_device_fault(future: Future[list[Heard]]) -> None:

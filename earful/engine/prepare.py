@@ -1,11 +1,11 @@
 """The first step, on any core: a source becomes spans of pieces."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from earful.audio.cut import Cutter, Piece
 from earful.audio.decode import decode
-from earful.audio.samples import RATE
+from earful.audio.samples import RATE, Samples
 from earful.audio.sources import Reading, Source
 from earful.errors import AudioError
 from earful.models.interface import Model
@@ -34,16 +34,16 @@ class Prepared:
         reading = Reading(options.channels == "split", options.max_hours)
         self.warnings = reading.warnings
         """Complete once all the spans are taken."""
-        self._spans = _spans(_pieces(source, reading, model), options.language, span)
+        self._spans = cut_into_spans(decode(source, reading), model, options.language, span)
 
     def __iter__(self) -> Iterator[Span]:
         return self._spans
 
 
-def _pieces(source: Source, reading: Reading, model: Model) -> Iterator[Piece]:
+def _pieces(blocks: Iterable[Samples], model: Model) -> Iterator[Piece]:
     cutters: dict[int, Cutter] = {}
     length = 0
-    for block in decode(source, reading):
+    for block in blocks:
         # A channel that comes or goes in mid-file starts or ends there.
         for channel in [channel for channel in cutters if channel >= block.shape[1]]:
             yield from cutters.pop(channel).finish()
@@ -58,9 +58,9 @@ def _pieces(source: Source, reading: Reading, model: Model) -> Iterator[Piece]:
         yield from cutter.finish()
 
 
-def _spans(pieces: Iterator[Piece], language: str | None, longest: int) -> Iterator[Span]:
+def cut_into_spans(blocks: Iterable[Samples], model: Model, language: str | None, longest: int) -> Iterator[Span]:
     span, length = Span([], language), 0
-    for piece in pieces:
+    for piece in _pieces(blocks, model):
         if length and length + len(piece.samples) > longest:
             yield span
             span, length = Span([], language), 0

@@ -22,6 +22,16 @@ def render(transcript: Transcript, format: Format) -> str:
     return subtitles(transcript, format)
 
 
+def write_file(path: Path, text: str) -> str | None:
+    """Returns why it could not."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, "utf-8", "backslashreplace")
+    except OSError as error:
+        return f"cannot write {path}: {error.strerror}"
+    return None
+
+
 def output_paths(inputs: Sequence[str], folder: Path, format: Format) -> list[Path]:
     """`talk.mp3` gives `talk.srt`. Inputs that share a name keep what tells them apart: folders, then extensions."""
     paths = [PurePath(os.path.abspath(name)) for name in inputs]

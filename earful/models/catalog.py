@@ -1,6 +1,8 @@
 """From a hub name or a folder to a model."""
 
+import hashlib
 import json
+import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -33,6 +35,17 @@ def open_model(name: str) -> Model:
         raise SetupError(f"Cannot use the model {name}: its config lacks {error}. {_WHAT_WORKS}") from None
     except (SetupError, OSError, ValueError) as error:
         raise SetupError(f"Cannot use the model {name}: {error}. {_WHAT_WORKS}") from None
+
+
+def revision_of(model: Model) -> str:
+    """The hub's commit, or for any other folder a hash of its files."""
+    if model.folder.parent.name == "snapshots" and re.fullmatch("[0-9a-f]{40}", model.folder.name):
+        return model.folder.name
+    digest = hashlib.sha256()
+    for name in _FILES:
+        with (model.folder / name).open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return f"sha256:{digest.hexdigest()}"
 
 
 def _recognise(config_file: Path) -> tuple[Callable[[Path, dict[str, Any]], Model], dict[str, Any]]:

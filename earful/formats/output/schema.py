@@ -19,5 +19,10 @@ def schema(options: TranscribeOptions) -> pa.Schema:
             ("segments", pa.list_(pa.struct([*times, ("text", pa.string()), *channel]))),
             ("warnings", pa.list_(pa.string())),
             ("error", pa.string()),
+            ("recording", pa.string()),
+            ("offset", pa.float64()),
+            ("reference", pa.string()),
+            ("reference_language", pa.string()),
+            ("fingerprint", pa.int64()),
         ]
     )

@@ -1,0 +1,52 @@
+"""Sharing the inputs out among decoding tasks, by how much audio they are likely to hold."""
+
+from collections.abc import Hashable, Iterator
+
+from pipelines.plan import Input
+
+_BYTES_A_SECOND = {".wav": 40_000, ".sph": 16_000, "flac": 18_000}
+_COMPRESSED_BYTES_A_SECOND = 8000
+_COMMAND_SECONDS = 30
+_LEAST_SECONDS = 1.0
+"""An input costs about this much however short it is."""
+_LONGEST_STATED = 24 * 3600
+_CELLS_TOGETHER = 1000
+
+
+def likely_seconds(each: Input) -> float:
+    item, audio, stretch = each.item, each.item.audio, each.item.stretch
+    if stretch and stretch.end and not stretch.in_samples:
+        seconds = stretch.end - stretch.start
+    elif item.seconds:
+        seconds = item.seconds
+    elif audio.kind == "command":
+        seconds = _COMMAND_SECONDS
+    else:
+        size = audio.place[1] if audio.kind == "bytes" else each.size or 0
+        rate = _BYTES_A_SECOND.get((audio.name or audio.location)[-4:].lower(), _COMPRESSED_BYTES_A_SECOND)
+        seconds = size / rate if size <= (each.size or 0) else _COMMAND_SECONDS
+    return min(max(seconds, _LEAST_SECONDS), _LONGEST_STATED)
+
+
+def share_out(inputs: list[Input], seconds: float) -> Iterator[list[Input]]:
+    """Shares of about `seconds`. Those that are far longer go first, so that no core is left with one at the end."""
+    runs: dict[Hashable, list[Input]] = {}
+    for each in inputs:
+        audio = each.item.audio
+        # A recording's segments stay together, and so do Parquet cells, which are read a row group at a time.
+        key = (audio.location, audio.place[0], audio.place[1] // _CELLS_TOGETHER) if audio.kind == "cell" else audio
+        runs.setdefault(key, []).append(each)
+    lengths = [sum(map(likely_seconds, run)) for run in runs.values()]
+    long = [(length, run) for length, run in zip(lengths, runs.values(), strict=True) if length > seconds]
+    yield from (run for _, run in sorted(long, key=lambda pair: -pair[0]))
+    share: list[Input] = []
+    filled = 0.0
+    for length, run in zip(lengths, runs.values(), strict=True):
+        if length <= seconds:
+            share += run
+            filled += length
+            if filled >= seconds:
+                yield share
+                share, filled = [], 0
+    if share:
+        yield share
