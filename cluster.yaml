@@ -1,4 +1,4 @@
-# An autoscaling GPU cluster on AWS. From a clone, with boto3 and AWS credentials:
+# An autoscaling GPU cluster on AWS. Set ImageId and make the two instance profiles. Then, in a clone, with boto3:
 #     ray up cluster.yaml
 #     ray exec cluster.yaml 'earful bulk s3://BUCKET/audio s3://BUCKET/transcripts --gpus 1:8'
 #     ray down cluster.yaml
@@ -23,6 +23,12 @@ available_node_types:
     resources: {CPU: 0}  # It plans and writes; audio is decoded beside the GPUs.
     node_config:
       InstanceType: m6i.xlarge
+      # Ray's default image is too old for torch. This prints a current one for your region:
+      #     aws ssm get-parameter --query Parameter.Value --name \
+      #       /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id
+      ImageId: &image ami-SET-THIS
+      # It may run EC2 instances, pass them the workers' role (iam:PassRole), and read and write your bucket.
+      IamInstanceProfile: {Name: earful-head}
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 150}
@@ -33,7 +39,8 @@ available_node_types:
     node_config:
       InstanceType: g6.4xlarge  # one L4
       BlockDeviceMappings: *disk
-      # Ray gives only the head access to S3. Workers read the audio, so they need a profile that may.
+      ImageId: *image
+      # It may read your bucket.
       IamInstanceProfile: {Name: earful-worker}
 
 file_mounts:
@@ -41,7 +48,6 @@ file_mounts:
 rsync_exclude: ["**/.git", "**/.git/**", "**/.venv", "**/.venv/**"]
 rsync_filter: [.gitignore]
 
-# With no ImageId, Ray picks AWS's Deep Learning image. Its driver must suit the torch that pip installs.
 setup_commands:
   - python3 -m pip install --user uv
   - python3 -m uv venv --allow-existing --python 3.12 ~/earful-env

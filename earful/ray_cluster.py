@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -41,7 +42,10 @@ def has_cluster(address: str | None = None) -> bool:
 
 def silence() -> None:
     """Keep Ray's own messages off the terminal, for a command that reports on itself. Call it before `connect`."""
-    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
+    # Ray's C++ writes to the descriptor, and to its own log files too.
+    sys.stderr = open(os.dup(2), "w", 1, sys.stderr.encoding, "backslashreplace")  # noqa: SIM115
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
     ray._private.worker._worker_logs_enabled = False
 
 

@@ -75,7 +75,7 @@ class Pace:
         if not self.speed:
             return "Starting up was the limit: the job was too short for decoding or the model to be."
         idle = min(self._idle_seconds / self._actors / (self._last - self._first), 1)
-        pace = f"Once started it ran at {self.speed:,.0f}x real time."
+        pace = f"Once started it ran at {self.speed:,.1f}x real time."
         if idle < _IDLE_SHARE:
             return f"{pace} The model was the limit: it waited for audio {idle:.0%} of the time."
         return f"{pace} Decoding was the limit: the model waited for audio {idle:.0%} of the time. See --data-cpus."

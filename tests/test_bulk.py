@@ -45,7 +45,8 @@ def contents(output):
 
 def test_every_file_gets_the_row_that_the_library_gives_and_later_runs_do_only_what_is_new(folder, tmp_path, engine):
     def check_rows(names):
-        assert sorted(rows := rows_of(output)) == names
+        rows = rows_of(output)
+        assert sorted(rows) == names
         for name, row in rows.items():
             expected = engine.transcribe(folder / name).as_dict() | {"id": name, "path": str(folder / name)}
             assert row.items() >= expected.items()
@@ -59,7 +60,7 @@ def test_every_file_gets_the_row_that_the_library_gives_and_later_runs_do_only_w
         done = subprocess.run(command, env=box.env, cwd=tmp_path, capture_output=True, text=True, timeout=400)
         assert (done.returncode, done.stdout) == (1, ""), done.stderr
         assert "2 of the inputs failed" in done.stderr
-        assert all(line.startswith("earful: ") for line in done.stderr.splitlines())
+        assert all(line.startswith("earful: ") for line in done.stderr.splitlines()), done.stderr
         box.assert_left_no_trace()
         check_rows(["broken.mp3", "deeper/example.WAV", "empty.wav", "example.flac", "long.wav"])
         before = contents(output)

@@ -21,6 +21,16 @@ from tests.support.speech import SPEECH, encoded
 
 CLIPS = 400
 VICTIMS = ["driver", "node", "actor"]
+# `ray start` joins no cluster that keeps to loopback, so this does what Ray's own test clusters do.
+START_NODE = """
+import sys
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+
+settings = RayParams(gcs_address=sys.argv[1], num_cpus=0, num_gpus=1, object_store_memory=300_000_000,
+                     dashboard_agent_listen_port=0)
+Node(settings, head=False, shutdown_at_exit=False, spawn_reaper=False)
+"""
 
 
 class Cluster:
@@ -31,8 +41,9 @@ class Cluster:
         keep_ray_private(box)
         box.env |= simulated.environment(speed=350)
         self.run("ray", "get-auth-token", "--generate")
-        self._start("--head", f"--port={self.address.split(':')[1]}", f"--dashboard-port={self.dashboard}",
-                    f"--ray-client-server-port={free_port()}", "--num-cpus=2", "--num-gpus=0")  # fmt: skip
+        ports = {"dashboard": self.dashboard, "ray-client-server": free_port(), "dashboard-agent-listen": free_port()}
+        flags = [f"--{name}-port={port}" for name, port in ports.items()] + [f"--port={self.address.split(':')[1]}"]
+        self.run("ray", "start", "--head", "--num-cpus=2", "--num-gpus=0", "--object-store-memory=500000000", *flags)
         box.env["RAY_ADDRESS"] = self.address
 
     def launch(self, *command):
@@ -50,12 +61,8 @@ class Cluster:
         assert process.wait(300) == status, process.log()
         return process.log()
 
-    def _start(self, *flags, prefix=()):
-        ports = [f"--dashboard-agent-listen-port={free_port()}", "--min-worker-port=0", "--max-worker-port=0"]
-        self.run(*prefix, "ray", "start", "--object-store-memory=400000000", *ports, *flags)
-
     def add_gpu_node(self, prefix=()):
-        self._start(f"--address={self.address}", "--num-cpus=0", "--num-gpus=1", prefix=prefix)
+        self.run(*prefix, "python", "-c", START_NODE, self.address)
 
     def gpu_nodes(self):
         raylets = [each for each in self.box.processes() if each.name() == "raylet"]
@@ -89,8 +96,9 @@ def durations(output):
 
 def test_ray_job_submit_waits_for_the_gpus_it_asks_for(cluster, tmp_path, tiny_model):
     expected = make_manifest(tmp_path, 20)
-    job = cluster.launch("ray", "job", "submit", f"--address=http://127.0.0.1:{cluster.dashboard}", "--", "python", "-m",
-                         "pipelines.bulk", tmp_path / "manifest", tmp_path / "out", "--model", tiny_model, "--gpus=1:2")  # fmt: skip
+    submit = ["ray", "job", "submit", f"--address=http://127.0.0.1:{cluster.dashboard}", "--"]
+    arguments = [tmp_path / "manifest", tmp_path / "out", "--model", tiny_model, "--gpus=1:2"]
+    job = cluster.launch(*submit, "python", "-m", "pipelines.bulk", *arguments)
     wait_until(lambda: "Waiting for GPUs" in job.log() or job.poll() is not None)
     assert job.poll() is None, job.log()
     cluster.add_gpu_node()

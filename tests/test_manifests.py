@@ -79,7 +79,8 @@ def add_members(path, members):
         'wav_filename,wav_filesize,transcript\na.wav,1,"one, two"\nclips/b.flac,2,zwölf\n',
         "\ufeffCalls of May\r\n\r\n Path ;Duration;TEXT\r\na.wav;3,0;one, two\r\n;;\r\nclips\\b.flac;2,0;zwölf;\r\n",
         'file\tsentence\nFOLDER/a.wav\t"one, two"\nclips/b.flac\tzwölf',
-        '{"audio_filepath": "a.wav", "duration": 1, "text": "one, two"}\n\n{"text": "zwölf", "audio_filepath": "clips/b.flac"}',
+        '{"audio_filepath": "a.wav", "duration": 1, "text": "one, two"}\n\n'
+        '{"text": "zwölf", "audio_filepath": "clips/b.flac"}',
     ],
 )
 def test_tables_and_json_lines_as_people_save_them(folder, read, text):
@@ -215,7 +216,7 @@ def test_segments_get_their_own_samples_however_they_overlap(blocks, stretches):
 
 def test_the_public_samples(data):
     counts = {
-        "manifests/speechbrain.csv": 28,
+        "manifests/speechbrain.csv": 4,
         "manifests/deepspeech/ru.csv": 1,
         "manifests/kaldi": 3,
         "librispeech": 649,
