@@ -11,12 +11,14 @@ from app.access import Access
 from app.http.routes import build_api
 from app.service import Service
 from app.sizing import Sizing
+from earful.machine import keep_freed_memory
 from earful.options import ServeOptions
 
 
 @serve.ingress()
 class Ingress:
     def __init__(self, options: ServeOptions, access: Access, sizing: Sizing, models: "DeploymentHandle[Any]") -> None:
+        keep_freed_memory()
         self._service = Service(options, access, sizing, models)
 
     def __serve_build_asgi_app__(self) -> FastAPI:

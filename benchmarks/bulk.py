@@ -51,6 +51,16 @@ def write_manifest(folder: Path, paths: list[Path], references: list[str] | None
     return manifest
 
 
+def repeated(folder: Path, paths: list[Path], times: int) -> list[Path]:
+    """Under other names, since a job decodes a file only once however often it is listed."""
+    (folder / "links").mkdir(exist_ok=True)
+    links = [folder / f"links/{number}{path.suffix}" for number, path in enumerate(paths * times)]
+    for link, path in zip(links, paths * times, strict=True):
+        if not link.is_symlink():
+            link.symlink_to(path)
+    return links
+
+
 def bulk(manifest: Path, *flags: str, env: dict[str, str] | None = None) -> Run:
     with tempfile.TemporaryDirectory() as output:
         started = time.perf_counter()
@@ -72,7 +82,11 @@ def steady(corpus: Corpus, repeat: int, folder: Path) -> Rows:
             engine.transcribe(corpus.paths * min(repeat, 8))
             return corpus.seconds * min(repeat, 8) / (time.perf_counter() - started)
 
-    before, run, after = library(), bulk(write_manifest(folder, corpus.paths * repeat, corpus.references)), library()
+    before, run, after = (
+        library(),
+        bulk(write_manifest(folder, repeated(folder, corpus.paths, repeat), corpus.references)),
+        library(),
+    )
     return [
         ["`Engine.transcribe` before and after, times real time", f"{before:,.1f}, {after:,.1f}"],
         ["The job once started", f"{run.speed:,.1f} ({200 * run.speed / (before + after):.0f}%)"],
@@ -100,10 +114,14 @@ def mp3(corpus: Corpus, repeat: int, folder: Path) -> Rows:
     def bare(decoder: Callable[[Path], None]) -> float:
         with ProcessPoolExecutor(cores) as pool:
             started = time.perf_counter()
-            list(pool.map(decoder, paths * cores, chunksize=16))
-            return corpus.seconds * cores / (time.perf_counter() - started)
+            list(pool.map(decoder, paths * 3 * cores, chunksize=16))
+            return corpus.seconds * 3 * cores / (time.perf_counter() - started)
 
-    run = bulk(write_manifest(folder, paths * repeat), f"--data-cpus={cores}", env=simulated.environment(_NO_TIME, 1))
+    run = bulk(
+        write_manifest(folder, repeated(folder, paths, repeat)),
+        f"--data-cpus={cores}",
+        env=simulated.environment(_NO_TIME, 1),
+    )
     rates = {"soundfile and soxr": bare(_with_soundfile), "PyAV": bare(_with_pyav)}
     return [[f"MP3 with --data-cpus {cores}, times real time", f"{run.speed:,.0f}"]] + [
         [f"The same against bare {name}", f"{100 * run.speed / rate:.0f}% of {rate:,.0f}"]
@@ -113,14 +131,17 @@ def mp3(corpus: Corpus, repeat: int, folder: Path) -> Rows:
 
 def gpus(corpus: Corpus, repeat: int, folder: Path) -> Rows:
     one, four = (
-        bulk(write_manifest(folder, corpus.paths * repeat * count), env=simulated.environment(200, count)).speed
+        bulk(
+            write_manifest(folder, repeated(folder, corpus.paths, repeat * count)),
+            env=simulated.environment(200, count),
+        ).speed
         for count in (1, 4)
     )
     return [["One and four simulated GPUs of 200x", f"{one:,.0f}, {four:,.0f} ({four / one:.2f} times)"]]
 
 
 def ceiling(corpus: Corpus, repeat: int, folder: Path) -> Rows:
-    run = bulk(write_manifest(folder, corpus.paths * repeat), env=simulated.environment(_NO_TIME, 1))
+    run = bulk(write_manifest(folder, repeated(folder, corpus.paths, repeat)), env=simulated.environment(_NO_TIME, 1))
     return [["FLAC with no model, times real time", f"{run.speed:,.0f}"]]
 
 

@@ -27,8 +27,8 @@ def free_port() -> int:
 def keep_freed_memory() -> None:
     """Have glibc keep up to 64 MB of freed memory per thread.
 
-    By default it hands activations back to the system after each layer, and faults them in again
-    for the next.
+    By default it hands activations and decoded audio back to the system, and faults them in again
+    for the next layer or file.
     """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)

@@ -3,12 +3,14 @@
 import os
 import re
 import stat
+import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from itertools import chain
+from timeit import timeit
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -19,6 +21,7 @@ from earful.errors import SetupError
 _URI = re.compile(r"([a-zA-Z][\w+.-]*://)([^/@]*@)?([^/?]*)(.*?)(\?\w+=.*)?", re.DOTALL)
 _WORTH_LISTING = 50
 _THREADS = 32
+_TRIAL, _QUICK_SECONDS = 9, 80e-6
 
 
 class Stamp(NamedTuple):
@@ -126,7 +129,10 @@ class Stores:
         shares = (locations[at : at + step] for at in range(0, len(locations), step))
         with ThreadPoolExecutor(_THREADS) as pool:
             list(pool.map(list_folder, [folder for folder, files in remote.items() if len(files) >= _WORTH_LISTING]))
-            return list(chain.from_iterable(pool.map(look_up, shares)))
+            # Threads hide a network's delay, but on a local disk they mostly wait for each other.
+            delays = [timeit(partial(look_up, [location]), number=1) for location in locations[:_TRIAL]]
+            is_quick = not delays or statistics.median(delays) < _QUICK_SECONDS
+            return look_up(locations) if is_quick else list(chain.from_iterable(pool.map(look_up, shares)))
 
     def _stamp(self, location: str) -> Stamp | None:
         if is_uri(location):

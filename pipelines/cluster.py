@@ -18,6 +18,8 @@ _SAMPLED = 8
 _ROW_SECONDS = (160, 2000)
 """A processor takes two seconds for the least. A large GPU takes a batch and a half for the most."""
 _ROWS_PER_ACTOR = 40
+_MOST_SHARES = 1000
+"""Ray Data takes milliseconds over each before it starts the first."""
 
 
 class Sizing(NamedTuple):
@@ -69,10 +71,11 @@ def choose_sizing(options: BulkOptions, placement: Placement, seconds: float) ->
     cores = int(ray.cluster_resources().get("CPU", 0))
     if not placement.on_gpu:
         # The model takes every core, and one decodes many times faster than they all transcribe.
-        return Sizing(options.data_cpus or cores // 16 + 1, _ROW_SECONDS[0], 4 * _ROW_SECONDS[0])
+        row = _ROW_SECONDS[0]
+        return Sizing(options.data_cpus or cores // 16 + 1, row, max(4 * row, seconds / _MOST_SHARES))
     # Each model process takes up to two cores, and the driver one. More GPUs may bring more cores.
     cores = cores * placement.most // max(min(int(ray.cluster_resources().get("GPU", 1)), placement.most), 1)
     spare = max(cores - 2 * placement.most - 1, cores // 2, 1)
-    row = min(max(seconds / (_ROWS_PER_ACTOR * placement.most), _ROW_SECONDS[0]), _ROW_SECONDS[1])
+    row = min(max(int(seconds) // (_ROWS_PER_ACTOR * placement.most), _ROW_SECONDS[0]), _ROW_SECONDS[1])
     # Sizes are only estimates, and a share a little over a row would end in a stub.
-    return Sizing(options.data_cpus or spare, int(1.3 * row), row)
+    return Sizing(options.data_cpus or spare, int(1.3 * row), max(row, seconds / max(_MOST_SHARES, 20 * spare)))

@@ -41,14 +41,12 @@ def run_job(given_input: str, given_output: str, options: BulkOptions) -> int:
     source, output = stores.add(given_input), Output(stores.add(given_output), stores)
     if _RAYS_COPY in output.location + "/":
         raise SetupError(f"{output.location} is in Ray's temporary copy of the working folder. Give an absolute path.")
-    gc.disable()  # Millions of small tuples, none of them garbage.
+    gc.set_threshold(1_000_000)  # There may be millions of small tuples, none of them garbage.
     items = read_inputs(source, options, stores)
     options = ray_cluster.for_workers(options)
     with output.claimed():
         record = _record(output, options)
         plan = make_plan(items, output, stores, options.retry_failed)
-        gc.freeze()
-        gc.enable()
         if plan.done:
             say(f"{output.location} already has {plan.done:,} of the {len(items):,} inputs.")
         if plan.vanished:

@@ -22,6 +22,7 @@ from earful.engine.prepare import Span
 from earful.errors import SetupError
 from earful.formats.manifests.item import as_text
 from earful.formats.output.schema import schema
+from earful.machine import keep_freed_memory
 from earful.models.catalog import open_model
 from earful.ray_cluster import is_retry
 from earful.stores import is_uri
@@ -57,6 +58,7 @@ class Stages:
 
     def prepare(self, share: bytes) -> Iterator[pa.Table]:
         """Run again, it gives the same rows: Ray passes over those that it already has."""
+        keep_freed_memory()
         recordings = by_recording(pickle.loads(share))
         _check_shared(recordings[0][0])
         events = isolated_events(self.reader, recordings) if is_retry() else self.reader.events(recordings)

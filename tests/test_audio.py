@@ -1,5 +1,6 @@
 """From any recording to samples."""
 
+import io
 import socket
 import tracemalloc
 
@@ -9,7 +10,10 @@ import soundfile
 import soxr
 
 from earful.audio import lossless
+from earful.audio.compressed import read_compressed
 from earful.audio.decode import decode
+from earful.audio.lossless import UnreadableError
+from earful.audio.mp3 import read_whole_mp3
 from earful.audio.samples import RATE
 from earful.audio.sources import CUT_SHORT, Reading, Upload
 from earful.errors import AudioError
@@ -178,3 +182,15 @@ def test_real_files_of_every_format(data):
     big_endian, rate = soundfile.read(data / "formats/RIFX-16bit-mono.wav")
     np.testing.assert_allclose(decoded["RIFX-16bit-mono.wav"][0], soxr.resample(big_endian, rate, RATE), atol=1e-4)
     assert likeness(decoded["nasa_13013.mp4"][0], decoded["nasa_13013.mp4.audio_44100.mp3"][0]) > 0.95
+
+
+@pytest.mark.parametrize("header", ["1", "0"])
+def test_a_whole_mp3_decodes_alike_on_the_quick_path_and_no_other_takes_it(header):
+    whole = transcoded("mp3", "libmp3lame", 48_000, options={"write_xing": header})
+    quick = np.concatenate(list(read_whole_mp3(lambda: io.BytesIO(whole), Reading())))
+    np.testing.assert_allclose(
+        quick, np.concatenate(list(read_compressed(io.BytesIO(whole), "", Reading()))), atol=1e-4
+    )
+    for broken in (whole + whole, whole[:-50], whole[:9000] + bytes(900) + whole[9900:]):
+        with pytest.raises(UnreadableError):
+            read_whole_mp3(lambda broken=broken: io.BytesIO(broken), Reading())

@@ -10,6 +10,7 @@ import numpy as np
 
 from earful.audio.convert import check_rate, to_standard
 from earful.audio.lossless import SIGNATURES, UnreadableError, read_lossless
+from earful.audio.mp3 import may_be_mp3, read_whole_mp3
 from earful.audio.samples import RATE, Samples
 from earful.audio.sources import Array, Opener, Reading, Source, Upload, array_and_rate
 from earful.errors import AudioError
@@ -68,9 +69,10 @@ def _from_file(opener: Opener, name: str, reading: Reading) -> Iterator[Samples]
     if not signature:
         raise AudioError("the file is empty")
     given = 0
-    if signature in SIGNATURES:  # FFmpeg reads big-endian WAV as noise, and cannot seek to a sample.
+    # FFmpeg reads big-endian WAV as noise, and cannot seek to a sample.
+    if first := read_lossless if signature in SIGNATURES else read_whole_mp3 if may_be_mp3(signature) else None:
         try:
-            for block in read_lossless(opener, reading):
+            for block in first(opener, reading):
                 given += len(block)
                 yield block
             return

@@ -32,7 +32,7 @@ class UnreadableError(Exception):
 
 
 def read_lossless(opener: Opener, reading: Reading) -> Iterator[Samples]:
-    with _opened(opener) as sound:
+    with opened(opener) as sound:
         if not 0 < sound.frames < 2**48 or sound.subtype.startswith("MPEG"):
             raise UnreadableError
         check_rate(sound.samplerate)
@@ -52,14 +52,14 @@ def read_lossless(opener: Opener, reading: Reading) -> Iterator[Samples]:
             return
 
     def read(start: int) -> Samples:
-        with _opened(opener) as sound:
+        with opened(opener) as sound:
             return _read_range(sound, start, step, reading)
 
     yield from map_ahead(read, starts, reading.threads or min(usable_cores(), _MAX_THREADS))
 
 
 @contextmanager
-def _opened(opener: Opener) -> Iterator[soundfile.SoundFile]:
+def opened(opener: Opener) -> Iterator[soundfile.SoundFile]:
     try:
         with opener() as file, soundfile.SoundFile(_handle(file)) as sound:
             yield sound

@@ -19,10 +19,13 @@ _HEARD = pa.list_(pa.struct([*_PLACE, ("tokens", pa.binary()), ("missed", pa.lis
 
 def span_columns(span: Span) -> dict[str, pa.Array]:
     """One row."""
-    audio = [np.ascontiguousarray(piece.samples).view(np.uint8).data for piece in span.pieces]
+    audio = [np.ascontiguousarray(piece.samples).view(np.uint8) for piece in span.pieces]
+    # Arrow's own builder would copy the audio again each time its buffer grew.
+    buffers = [np.cumsum([0, *map(len, audio)], dtype=np.int64), np.concatenate([np.zeros(0, np.uint8), *audio])]
+    pieces = pa.Array.from_buffers(pa.large_binary(), len(audio), [None, *map(pa.py_buffer, buffers)])
     places = [(piece.start, len(piece.samples), piece.channel) for piece in span.pieces]
     return {
-        "audio": pa.array([audio], pa.list_(pa.large_binary())),
+        "audio": pa.ListArray.from_arrays([0, len(audio)], pieces),
         "places": pa.array([places], pa.list_(pa.struct(_PLACE))),
         "language": pa.array([span.language], pa.string()),
     }
