@@ -8,9 +8,10 @@ from functools import partial
 from typing import Any
 
 import ray
-from ray.data import Datasource, ReadTask
+from ray.data import Datasource, ExecutionResources, ReadTask
 from ray.data.block import BlockMetadata
 
+from earful.audio.samples import RATE
 from earful.engine.actor import ModelActor
 from earful.ray_cluster import Placement
 from pipelines.stages import Delivery, Stages
@@ -38,6 +39,11 @@ def deliveries(shares: list[bytes], stages: Stages, placement: Placement, data_c
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
     context.target_max_block_size = 1 << 20  # Less than a row, so that each leaves its task at once.
+    # Decoders would otherwise fill half of the object store. This leaves each process a few rows in hand.
+    rows = 6 * data_cpus + 24 * placement.most
+    context.execution_options.resource_limits = ExecutionResources.for_limits(
+        object_store_memory=rows * stages.row_seconds * RATE * 4
+    )
     # Overlapping calls share the engine's batches, so the device never waits between rows.
     actors = ray.data.ActorPoolStrategy(
         min_size=placement.fewest,

@@ -118,7 +118,7 @@ def _one_pass(
 ) -> None:
     """Ray repeats the work of a lost process or node. Where it cannot, another pass does, while passes get anywhere."""
     sizing = choose_sizing(options, placement, sum(collector.waiting.values()))
-    shares = [pickle.dumps(share) for share in share_out(todo, sizing.share_seconds)]
+    shares = [pickle.dumps(share) for share in share_out(todo, collector.waiting, sizing.share_seconds)]
     span_seconds = min(sizing.row_seconds // 4, _LONGEST_SPAN_SECONDS)
     stages = Stages(Reader(options, stores, span_seconds, max(sizing.data_cpus // len(shares), 1)), sizing.row_seconds)
     collector.start_again()

@@ -1,6 +1,5 @@
 """A share of the inputs, as a stream of spans."""
 
-import faulthandler
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -18,10 +17,10 @@ from earful.options import EngineOptions
 from earful.stores import Stores
 from pipelines.fetch import Fetched, fetch
 from pipelines.plan import Input
+from pipelines.watchdog import ending_on_a_hang
 
 _OVERSHOOT = RATE // 2
 """Manifests round their times, so a segment may end this far past its recording without a warning."""
-_HUNG_SECONDS = 300
 
 
 class End(NamedTuple):
@@ -57,15 +56,7 @@ class Reader:
         """A decoder that hangs ends the process, like one that crashes."""
         sources = fetch([inputs[0].item.audio for inputs in recordings], self.stores)
         events = chain.from_iterable(map(self._recording, recordings, sources))
-        while True:
-            faulthandler.dump_traceback_later(_HUNG_SECONDS, exit=True, file=2)
-            try:
-                event = next(events, None)
-            finally:
-                faulthandler.cancel_dump_traceback_later()
-            if event is None:
-                return
-            yield event
+        return ending_on_a_hang(events)
 
     def _recording(self, inputs: list[Input], source: Fetched) -> Iterator[Event]:
         reading = Reading(self.options.channels == "split", self.options.max_hours, self.threads)

@@ -1,6 +1,6 @@
 """Sharing the inputs out among decoding tasks, by how much audio they are likely to hold."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 
 from pipelines.plan import Input
 
@@ -28,15 +28,15 @@ def likely_seconds(each: Input) -> float:
     return min(max(seconds, _LEAST_SECONDS), _LONGEST_STATED)
 
 
-def share_out(inputs: list[Input], seconds: float) -> Iterator[list[Input]]:
-    """Shares of about `seconds`. Those that are far longer go first, so that no core is left with one at the end."""
+def share_out(inputs: list[Input], likely: Mapping[str, float], seconds: float) -> Iterator[list[Input]]:
+    """Shares of about `seconds`, given each id's. Longer ones go first, so that none is left for the end."""
     runs: dict[Hashable, list[Input]] = {}
     for each in inputs:
         audio = each.item.audio
         # A recording's segments stay together, and so do Parquet cells, which are read a row group at a time.
         key = (audio.location, audio.place[0], audio.place[1] // _CELLS_TOGETHER) if audio.kind == "cell" else audio
         runs.setdefault(key, []).append(each)
-    lengths = [sum(map(likely_seconds, run)) for run in runs.values()]
+    lengths = [sum([likely[each.item.id] for each in run]) for run in runs.values()]
     long = [(length, run) for length, run in zip(lengths, runs.values(), strict=True) if length > seconds]
     yield from (run for _, run in sorted(long, key=lambda pair: -pair[0]))
     share: list[Input] = []

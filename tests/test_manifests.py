@@ -4,6 +4,8 @@ import gzip
 import io
 import json
 import os
+import subprocess
+import sys
 import tarfile
 
 import numpy as np
@@ -23,7 +25,7 @@ from pipelines import reading
 from pipelines.isolation import isolated_events
 from pipelines.plan import Input
 from pipelines.reading import End, Reader, by_recording
-from pipelines.shares import share_out
+from pipelines.shares import likely_seconds, share_out
 from tests.support.speech import SPEECH, encoded
 
 WHOLE = (SPEECH * 2**15).astype(np.int16)
@@ -46,7 +48,7 @@ def read(tiny_model):
         stores, options = Stores(), BulkOptions.parse({"model": tiny_model} | settings)
         inputs = [Input(item, 1, 0) for item in read_inputs(stores.add(str(location)), options, stores)]
         found = {}
-        for share in share_out(inputs, 100):
+        for share in share_out(inputs, {each.item.id: likely_seconds(each) for each in inputs}, 100):
             recordings = by_recording(share)
             stream = events(Reader(options, stores, 600, 1), recordings)
             for item, *_ in (each for same in recordings for each in same):
@@ -107,6 +109,8 @@ def test_librispeech_and_common_voice(folder, read):
     np.testing.assert_equal(read(folder / "libri"), {"84/12/84-12-0000.flac": ("ONE TWO", A)})
     table = write(folder / "test.tsv", 'client_id\tpath\tsentence\tlocale\nx\tb.flac\t"Open quote\tde\n')
     np.testing.assert_equal(read(table), {"b.flac": ('"Open quote', B)})
+    saved = write(folder / "saved.tsv", 'path\ttext\na.wav\t"two\nlines"\nclips/b.flac\t"a\ttab"\n')
+    assert [reference for reference, _ in read(saved).values()] == ["two\nlines", "a\ttab"]
 
 
 def test_segments_of_one_recording_are_decoded_once(folder, read, monkeypatch):
@@ -146,6 +150,19 @@ def test_a_crash_costs_only_its_own_recording(folder, read):
     write(folder / "wav.scp", "r1 a.wav\nr2 kill -SEGV $PPID |\nr3 clips/b.flac\n")
     expected = {"r1": (None, A), "r2": (None, "its decoder crashed (Segmentation fault)"), "r3": (None, B)}
     np.testing.assert_equal(read(folder, isolated_events, allow_commands=True), expected)
+
+
+def test_a_hang_ends_the_process_and_a_slow_consumer_does_not():
+    script = """if True:
+        import time
+        from pipelines import watchdog
+        watchdog.HUNG_SECONDS = 0.5
+        for _ in watchdog.ending_on_a_hang(map(time.sleep, [0, 0, 60])):
+            time.sleep(0.8)
+            print("step", flush=True)
+    """
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=30)
+    assert (done.returncode, done.stdout) == (1, "step\nstep\n")
 
 
 @pytest.mark.parametrize(

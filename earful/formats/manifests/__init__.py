@@ -35,7 +35,8 @@ def read_inputs(location: str, options: ManifestOptions, stores: Stores) -> list
             if len(by_id) > MAX_INPUTS:
                 raise SetupError(f"A job may have {MAX_INPUTS:,} inputs. Split {location}.")
     if not by_id:
-        raise SetupError(f"There are no recordings in {location}. Their names end in {' '.join(sorted(EXTENSIONS))}.")
+        hint = "" if stores.is_file(location) else f", by the endings {' '.join(sorted(EXTENSIONS))}"
+        raise SetupError(f"There are no recordings in {location}{hint}.")
     return list(by_id.values())
 
 

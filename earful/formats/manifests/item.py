@@ -71,7 +71,7 @@ def locate(root: str, written: str) -> str:
 
 def as_text(name: str) -> str:
     """A file's name need not be valid UTF-8."""
-    return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
+    return name if name.isascii() else name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def wrong(manifest: str, line: int, cause: str) -> SetupError:

@@ -4,7 +4,7 @@ import csv
 import json
 import os
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import Any
 
 from earful.audio.decode import EXTENSIONS
@@ -111,16 +111,21 @@ def _table(lines: Iterator[str], first: int, separator: str, manifest: str, cont
 
 
 def _rows(lines: Iterator[str], first: int, separator: str, manifest: str) -> Iterator[tuple[int, list[str]]]:
-    if separator in "\t|":
-        # Common Voice quotes nothing, and a sentence of its may open a quotation that never closes.
-        for number, line in enumerate(lines, first):
-            yield number, list(map(_unquoted, line.rstrip("\r\n").split(separator)))
-        return
+    """Common Voice quotes nothing, and a sentence of its may open a quotation that never closes. So between
+    tabs a quotation mark counts only where the lines do not fit the header without it."""
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_FIELD))
-    reader, number = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True), first
-    try:
-        for fields in reader:
-            yield number, fields
-            number = first + reader.line_num
-    except csv.Error as error:
-        raise wrong(manifest, number, f"its quotation marks do not match ({error}).") from None
+    pairs, number, width = pairwise(chain(lines, [""])), first, None
+    for line, following in pairs:
+        width = line.count(separator) if width is None else width
+        fits = line.count(separator) == width and (following.count(separator) == width or not following.strip())
+        if '"' not in line or (separator in "\t|" and fits):
+            yield number, list(map(_unquoted, line.rstrip("\r\n").split(separator)))
+            number += 1
+            continue
+        rest = chain([line], (more for more, _ in pairs))
+        reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
+        try:
+            yield number, next(reader)
+        except csv.Error as error:
+            raise wrong(manifest, number, f"its quotation marks do not match ({error}).") from None
+        number += reader.line_num
