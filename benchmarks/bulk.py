@@ -5,7 +5,7 @@ mp3       48 kHz MP3 files and a model that takes no time, against the bare deco
 gpus      four simulated GPUs against one, with a model that only waits
 ceiling   FLAC files and a model that takes no time
 small     the whole command for ten clips
-million   a manifest of a million rows, until its first rows are saved
+million   a manifest of a million rows, until its first rows are saved, with the real model and with none
 """
 
 import json
@@ -156,15 +156,17 @@ def million(corpus: Corpus, _: int, folder: Path) -> Rows:
         (folder / f"clips/{number}.flac").symlink_to(corpus.paths[number % len(corpus.paths)])
         (folder / str(number)).symlink_to("clips")
     paths = [folder / f"{outer}/{inner}.flac" for outer in range(1000) for inner in range(1000)]
-    command, peak = [*_BULK, write_manifest(folder, paths, corpus.references), folder / "out"], 0
-    started = time.perf_counter()
-    with psutil.Popen(command) as job:
-        while not any((folder / "out").glob("*.parquet")) and job.poll() is None:
-            peak = max(peak, job.memory_info().rss)
-            time.sleep(0.1)
-        seconds = time.perf_counter() - started
-        job.terminate()
-    return [["A million rows: seconds to the first saved, and the driver's GB", f"{seconds:.1f}, {peak / 1e9:.2f}"]]
+    manifest, rows = write_manifest(folder, paths, corpus.references), []
+    for name, env in (("the real model", {}), ("no model", simulated.environment(_NO_TIME))):
+        output, peak, started = folder / name, 0, time.perf_counter()
+        with psutil.Popen([*_BULK, manifest, output], env=os.environ | env) as job:
+            while not any(output.glob("*.parquet")) and job.poll() is None:
+                peak = max(peak, job.memory_info().rss)
+                time.sleep(0.1)
+            seconds = time.perf_counter() - started
+            job.terminate()
+        rows.append([f"A million rows, {name}: s to the first saved, driver's GB", f"{seconds:.1f}, {peak / 1e9:.2f}"])
+    return rows
 
 
 def main() -> None:

@@ -3,14 +3,13 @@
 import os
 import re
 import stat
-import statistics
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache
 from itertools import chain
-from timeit import timeit
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -21,7 +20,7 @@ from earful.errors import SetupError
 _URI = re.compile(r"([a-zA-Z][\w+.-]*://)([^/@]*@)?([^/?]*)(.*?)(\?\w+=.*)?", re.DOTALL)
 _WORTH_LISTING = 50
 _THREADS = 32
-_TRIAL, _QUICK_SECONDS = 9, 80e-6
+_TRIAL, _RUN = 16, 4096
 
 
 class Stamp(NamedTuple):
@@ -125,14 +124,18 @@ class Stores:
         def look_up(some: Sequence[str]) -> list[Stamp | None]:
             return [listed[location] if location in listed else self._stamp(location) for location in some]
 
-        step = len(locations) // (4 * _THREADS) + 1
-        shares = (locations[at : at + step] for at in range(0, len(locations), step))
+        found: list[Stamp | None] = []
         with ThreadPoolExecutor(_THREADS) as pool:
             list(pool.map(list_folder, [folder for folder, files in remote.items() if len(files) >= _WORTH_LISTING]))
-            # Threads hide a network's delay, but on a local disk they mostly wait for each other.
-            delays = [timeit(partial(look_up, [location]), number=1) for location in locations[:_TRIAL]]
-            is_quick = not delays or statistics.median(delays) < _QUICK_SECONDS
-            return look_up(locations) if is_quick else list(chain.from_iterable(pool.map(look_up, shares)))
+            for at in range(0, len(locations), _RUN):
+                # Threads hide a network's delay, but on a local disk they mostly wait for each other.
+                started, worked = time.perf_counter(), time.thread_time()
+                found += look_up(locations[at : at + _TRIAL])
+                waits = time.perf_counter() - started > 3 * (time.thread_time() - worked)
+                rest = locations[at + _TRIAL : at + _RUN]
+                shares = [rest[first : first + _TRIAL] for first in range(0, len(rest), _TRIAL)]
+                found += chain.from_iterable(pool.map(look_up, shares)) if waits else look_up(rest)
+        return found
 
     def _stamp(self, location: str) -> Stamp | None:
         if is_uri(location):

@@ -43,8 +43,8 @@ def wait_for_gpus(placement: Placement) -> None:
 
 def check_nodes(inputs: list[Input], stores: Stores, model: str) -> None:
     """Each other node must see some of the files as the driver does, and the model if that is a folder."""
-    found = [each for each in inputs if each.size is not None]
-    sizes = {each.item.audio.location: each.size for each in found[:: len(found) // _SAMPLED + 1]}
+    found = [(each.item.audio.location, each.stamp) for each in inputs if each.stamp]
+    sizes = {location: stamp.size for location, stamp in found[:: len(found) // _SAMPLED + 1]}
     check = ray.remote(num_cpus=0)(_check_node)
     ray.get(
         [
@@ -57,7 +57,7 @@ def check_nodes(inputs: list[Input], stores: Stores, model: str) -> None:
     )
 
 
-def _check_node(sizes: dict[str, int | None], stores: Stores, model: str) -> None:
+def _check_node(sizes: dict[str, int], stores: Stores, model: str) -> None:
     with explained(f"read the recordings from the node {ray.util.get_node_ip_address()}"):
         stamps = stores.stamps(list(sizes))
     for (location, size), stamp in zip(sizes.items(), stamps, strict=True):

@@ -1,7 +1,6 @@
 """A bulk job from its command line to its summary."""
 
 import gc
-import pickle
 import signal
 import time
 from importlib.metadata import version
@@ -25,7 +24,7 @@ from pipelines.dataset import deliveries
 from pipelines.plan import Input, Plan, make_plan
 from pipelines.progress import Pace, span_of
 from pipelines.reading import Reader
-from pipelines.shares import share_out
+from pipelines.shares import pack, share_out
 from pipelines.stages import Stages
 
 _RAYS_COPY = "/runtime_resources/working_dir_files/"
@@ -118,7 +117,7 @@ def _one_pass(
 ) -> None:
     """Ray repeats the work of a lost process or node. Where it cannot, another pass does, while passes get anywhere."""
     sizing = choose_sizing(options, placement, sum(collector.waiting.values()))
-    shares = [pickle.dumps(share) for share in share_out(todo, collector.waiting, sizing.share_seconds)]
+    shares = [pack(share) for share in share_out(todo, collector.waiting, sizing.share_seconds)]
     span_seconds = min(sizing.row_seconds // 4, _LONGEST_SPAN_SECONDS)
     stages = Stages(Reader(options, stores, span_seconds, max(sizing.data_cpus // len(shares), 1)), sizing.row_seconds)
     collector.start_again()

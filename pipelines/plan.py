@@ -13,9 +13,8 @@ from earful.stores import Stamp, Stores, explained
 
 class Input(NamedTuple):
     item: Item
-    size: int | None
+    stamp: Stamp | None
     """Of its file, or None if there is none."""
-    fingerprint: int
 
 
 @dataclass
@@ -44,7 +43,7 @@ def make_plan(items: list[Item], output: Output, stores: Stores, retry_failed: b
             stamp = stamps.get(item.audio.location)
             # An error must not take the place of a transcript because a disk is not mounted.
             vanished = stamp is None and item.audio.kind != "command" and not failed
-            if vanished or (earlier == _fingerprint(item, stamp) and not (failed and retry_failed)):
+            if vanished or (earlier == fingerprint(item, stamp) and not (failed and retry_failed)):
                 del waiting[name]
                 plan.done, plan.failed, plan.vanished = plan.done + 1, plan.failed + failed, plan.vanished + vanished
                 continue
@@ -54,9 +53,7 @@ def make_plan(items: list[Item], output: Output, stores: Stores, retry_failed: b
                     "Give another output."
                 )
             plan.outdated[part].append(name)
-    for item in waiting.values():
-        stamp = stamps.get(item.audio.location)
-        plan.todo.append(Input(item, stamp.size if stamp else None, _fingerprint(item, stamp)))
+    plan.todo = [Input(item, stamps.get(item.audio.location)) for item in waiting.values()]
     if stamps and not any(stamps.values()) and not plan.done:
         first = next(item for item in items if item.audio.kind != "command")
         raise SetupError(
@@ -66,7 +63,7 @@ def make_plan(items: list[Item], output: Output, stores: Stores, retry_failed: b
     return plan
 
 
-def _fingerprint(item: Item, stamp: Stamp | None) -> int:
+def fingerprint(item: Item, stamp: Stamp | None) -> int:
     """Of all that goes into a row. It is part of the output's format: a change would redo every stored row."""
     audio, stretch = item.audio, item.stretch
     parts = (

@@ -1,7 +1,10 @@
 """Sharing the inputs out among decoding tasks, by how much audio they are likely to hold."""
 
+import pickle
 from collections.abc import Hashable, Iterator, Mapping
 
+from earful.formats.manifests.item import Audio, Item
+from earful.stores import Stamp
 from pipelines.plan import Input
 
 _BYTES_A_SECOND = {".wav": 40_000, ".sph": 16_000, "flac": 18_000}
@@ -22,9 +25,10 @@ def likely_seconds(each: Input) -> float:
     elif audio.kind == "command":
         seconds = _COMMAND_SECONDS
     else:
-        size = audio.place[1] if audio.kind == "bytes" else each.size or 0
+        whole = each.stamp.size if each.stamp else 0
+        size = audio.place[1] if audio.kind == "bytes" else whole
         rate = _BYTES_A_SECOND.get((audio.name or audio.location)[-4:].lower(), _COMPRESSED_BYTES_A_SECOND)
-        seconds = size / rate if size <= (each.size or 0) else _COMMAND_SECONDS
+        seconds = size / rate if size <= whole else _COMMAND_SECONDS
     return min(max(seconds, _LEAST_SECONDS), _LONGEST_STATED)
 
 
@@ -50,3 +54,13 @@ def share_out(inputs: list[Input], likely: Mapping[str, float], seconds: float) 
                 share, filled = [], 0
     if share:
         yield share
+
+
+def pack(share: list[Input]) -> bytes:
+    """As plain tuples, which pickle several times faster than named ones."""
+    return pickle.dumps([(item[0], item[1][:], item[2:], stamp and stamp[:]) for item, stamp in share])
+
+
+def unpack(share: bytes) -> list[Input]:
+    rows = pickle.loads(share)
+    return [Input(Item(name, Audio(*audio), *rest), stamp and Stamp(*stamp)) for name, audio, rest, stamp in rows]

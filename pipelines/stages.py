@@ -27,8 +27,9 @@ from earful.models.catalog import open_model
 from earful.ray_cluster import is_retry
 from earful.stores import is_uri
 from pipelines.isolation import isolated_events
-from pipelines.plan import Input
+from pipelines.plan import Input, fingerprint
 from pipelines.reading import End, Reader, by_recording
+from pipelines.shares import unpack
 
 
 class Part(NamedTuple):
@@ -59,7 +60,7 @@ class Stages:
     def prepare(self, share: bytes) -> Iterator[pa.Table]:
         """Run again, it gives the same rows: Ray passes over those that it already has."""
         keep_freed_memory()
-        recordings = by_recording(pickle.loads(share))
+        recordings = by_recording(unpack(share))
         _check_shared(recordings[0][0])
         events = isolated_events(self.reader, recordings) if is_retry() else self.reader.events(recordings)
         parts: list[Part] = []
@@ -93,7 +94,7 @@ class Stages:
         return pa.table({"delivery": [pickle.dumps(delivery)]})
 
     def result(self, last: Part, heard: list[Heard]) -> dict[str, Any]:
-        (item, _, fingerprint), end, options = last.input, last.end, self.reader.options
+        (item, stamp), end, options = last.input, last.end, self.reader.options
         assert end
         model = open_model(options.model)
         transcript = failed(item.id, end.error) if end.error else assemble(item.id, heard, end.warnings, model, options)
@@ -103,7 +104,7 @@ class Stages:
             "offset": end.offset,
             "reference": item.reference,
             "reference_language": item.language,
-            "fingerprint": fingerprint,
+            "fingerprint": fingerprint(item, stamp),
         }
 
     def table(self, results: list[dict[str, Any]]) -> pa.Table:
@@ -114,7 +115,7 @@ def _check_shared(each: Input) -> None:
     """For a node that joined late. One file may have been deleted since the driver saw it, but hardly its folder."""
     audio = each.item.audio
     folder = audio.name if audio.kind == "command" else os.path.dirname(audio.location)
-    if (each.size is not None or audio.kind == "command") and not is_uri(folder) and not os.path.isdir(folder):
+    if (each.stamp or audio.kind == "command") and not is_uri(folder) and not os.path.isdir(folder):
         raise unshared(folder)
 
 

@@ -25,7 +25,7 @@ from pipelines import reading
 from pipelines.isolation import isolated_events
 from pipelines.plan import Input
 from pipelines.reading import End, Reader, by_recording
-from pipelines.shares import likely_seconds, share_out
+from pipelines.shares import likely_seconds, pack, share_out, unpack
 from tests.support.speech import SPEECH, encoded
 
 WHOLE = (SPEECH * 2**15).astype(np.int16)
@@ -46,10 +46,10 @@ def read(tiny_model):
 
     def read(location, events=Reader.events, **settings):
         stores, options = Stores(), BulkOptions.parse({"model": tiny_model} | settings)
-        inputs = [Input(item, 1, 0) for item in read_inputs(stores.add(str(location)), options, stores)]
+        inputs = [Input(item, None) for item in read_inputs(stores.add(str(location)), options, stores)]
         found = {}
         for share in share_out(inputs, {each.item.id: likely_seconds(each) for each in inputs}, 100):
-            recordings = by_recording(share)
+            recordings = by_recording(unpack(pack(share)))
             stream = events(Reader(options, stores, 600, 1), recordings)
             for item, *_ in (each for same in recordings for each in same):
                 pieces = []

@@ -18,7 +18,7 @@ from earful.options import BulkOptions
 from earful.results import Transcript, Word
 from earful.scoring.errors import Clip, score
 from earful.stores import Stamp, Stores
-from pipelines.plan import _fingerprint, make_plan
+from pipelines.plan import fingerprint, make_plan
 from tests.support.processes import earful
 
 
@@ -45,10 +45,10 @@ def test_only_new_changed_and_retried_inputs_are_planned(tmp_path):
             {
                 "id": item.id,
                 "path": item.audio.location,
-                "fingerprint": fingerprint,
+                "fingerprint": fingerprint(item, stamp),
                 "error": "x" if "failed" in item.id else None,
             }
-            for item, _, fingerprint in plan().todo
+            for item, stamp in plan().todo
         ],
     )
     assert (plan().todo, plan().done, plan().failed) == ([], 4, 1)
@@ -65,7 +65,7 @@ def test_only_new_changed_and_retried_inputs_are_planned(tmp_path):
 def test_a_fingerprint_is_what_format_1_stored():
 
     item = Item("a", Audio("/a.wav"), "m", 1, "zwölf", "de", Stretch("a", 1.5, 2.0))
-    assert _fingerprint(item, Stamp(10, 20)) == -7814354270760787950
+    assert fingerprint(item, Stamp(10, 20)) == -7814354270760787950
 
 
 def test_score_counts_each_kind_of_error_and_failed_inputs_as_deletions(tmp_path):
