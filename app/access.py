@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import ipaddress
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 from urllib.parse import urlsplit
@@ -33,12 +34,17 @@ class Access:
         origins = (origin.strip().rstrip("/").lower() for origin in options.origins.split(","))
         return cls(_digest(os.fsencode(key)) if key else None, tuple(filter(None, origins)))
 
-    def check_key(self, key: bytes) -> None:
+    def check(self, headers: Mapping[str, str], key_in_address: str = "") -> None:
+        self._check_origin(headers.get("origin"), headers.get("host", ""))
+        scheme, _, bearer = headers.get("authorization", "").partition(" ")
+        key = bearer.strip().encode("latin-1") if scheme.lower() == "bearer" else key_in_address.encode()
         if self.key_digest and not hmac.compare_digest(_digest(key), self.key_digest):
             problem = "The API key is wrong." if key else "This server needs an API key."
-            raise Refusal("invalid_api_key", f"{problem} Send it as 'Authorization: Bearer KEY'.")
+            raise Refusal(
+                "invalid_api_key", f"{problem} Send 'Authorization: Bearer KEY', or for a WebSocket ?api_key=KEY."
+            )
 
-    def check_origin(self, origin: str | None, host: str) -> None:
+    def _check_origin(self, origin: str | None, host: str) -> None:
         """Browsers send an `Origin`, and other clients mostly do not."""
         if origin is not None and origin.lower() not in self.origins and not self._is_own(origin, host):
             raise Refusal("origin_not_allowed", f"Pages of {origin} may not call this server; see its origins setting.")

@@ -34,6 +34,7 @@ class IngressMetrics(_ReplicaMetrics):
             "earful_request_seconds", "From a request's headers to its last byte.", buckets=_SECONDS, registry=registry
         )
         self.requests = Gauge("earful_requests_in_progress", "Requests taken on and not answered.", registry=registry)
+        self.streams = Gauge("earful_live_streams", "Open WebSockets.", registry=registry)
 
 
 class ModelMetrics(_ReplicaMetrics):

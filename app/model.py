@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Hashable
 
 from prometheus_client import Metric
 
@@ -10,6 +9,7 @@ from app.metrics import ModelMetrics
 from earful.engine.actor import ModelActor
 from earful.engine.listen import Heard
 from earful.engine.prepare import Span
+from earful.engine.scheduler import Turn
 from earful.errors import DeviceError
 from earful.options import EngineOptions
 
@@ -23,8 +23,8 @@ class Model(ModelActor):
         self._calls, self._last_progress = 0, time.monotonic()
         super().__init__(options, self._observe)
 
-    async def infer(self, spans: list[tuple[Span, Hashable]]) -> list[list[Heard]]:
-        """Each span comes with its caller. Cancelling the call takes them out of the queue."""
+    async def infer(self, spans: list[tuple[Span, Turn]]) -> list[list[Heard]]:
+        """Cancelling the call takes the spans out of the queue."""
         if not self._calls:
             self._last_progress = time.monotonic()
         self._calls += 1

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ from app.refusal import Refusal
 from earful.audio.samples import RATE
 from earful.engine.listen import Heard
 from earful.engine.prepare import Span
+from earful.engine.scheduler import Turn, Urgency
 
 log = logging.getLogger("ray.serve")
 
@@ -28,7 +28,7 @@ _PATIENCE_SECONDS = 120
 
 class _Order(NamedTuple):
     span: Span
-    caller: Hashable
+    turn: Turn
     waiter: "asyncio.Task[Any]"
 
 
@@ -40,26 +40,27 @@ class ModelClient:
         self._silent_since: float | None = None
         self._ping: asyncio.Task[bool] | None = None
         # A size function that raises, or a clip larger than a batch, would stop Serve's loop for good.
-        self._gathered: Any = serve.batch(
+        batched: Any = serve.batch(
             max_batch_size=call_seconds * RATE,
             batch_size_fn=lambda orders: (
                 min(orders[0].span.length, call_seconds * RATE) + sum(order.span.length for order in orders[1:])
             ),
             batch_wait_timeout_s=0,
             max_concurrent_batches=calls,
-        )(self._gathering())
+        )
+        self._gatherers = [batched(self._gathering()) for _ in Urgency]  # No final queues behind a partial.
 
-    async def infer(self, span: Span, caller: Hashable) -> list[Heard]:
+    async def infer(self, span: Span, turn: Turn) -> list[Heard]:
         """Run it as a task of its own. Parts of long recordings travel alone, since a call's results come together."""
         if len(span.pieces) > 1:
-            return (await self._call([(span, caller)]))[0]
+            return (await self._call([(span, turn)]))[0]
         waiter = asyncio.current_task()
         assert waiter
-        heard: list[Heard] = await self._gathered(_Order(span, caller, waiter))
+        heard: list[Heard] = await self._gatherers[turn.urgency](_Order(span, turn, waiter))
         return heard
 
     async def is_gathering(self) -> bool:
-        return bool(await self._gathered._is_batching_task_alive())
+        return all([await gatherer._is_batching_task_alive() for gatherer in self._gatherers])
 
     async def model_answers(self) -> bool:
         """Callers share one question."""
@@ -78,7 +79,7 @@ class ModelClient:
 
         return gather
 
-    async def _call(self, spans: list[tuple[Span, Hashable]]) -> list[list[Heard]]:
+    async def _call(self, spans: list[tuple[Span, Turn]]) -> list[list[Heard]]:
         size = sum(piece.samples.nbytes for span, _ in spans for piece in span.pieces)
         handle = self._by_grpc if size < _GRPC_BYTES else self._by_store
         for pause in _RETRY_PAUSES:

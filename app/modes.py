@@ -1,6 +1,7 @@
 """Serve's fast modes, which it reads from the environment of its controller."""
 
 import os
+import resource
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -24,6 +25,7 @@ _ONE_MACHINE = {
     "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.25",
     "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "5000",
 }
+_CONNECTIONS = 20_000
 _FILES = {
     "CONFIG_FILE_LOC": "haproxy.cfg",
     "SOCKET_PATH": "admin",
@@ -44,6 +46,10 @@ def environment(haproxy: bool, private_folder: Path | None) -> dict[str, str]:
     variables = THROUGHPUT | (HAPROXY if haproxy else {})
     if private_folder:
         variables |= _ONE_MACHINE
+        files = resource.getrlimit(resource.RLIMIT_NOFILE)[
+            1
+        ]  # HAProxy needs two for each connection, or will not start.
+        variables["RAY_SERVE_HAPROXY_MAXCONN"] = str(min(_CONNECTIONS, files // 2 - 500) if files > 0 else _CONNECTIONS)
         variables |= {f"RAY_SERVE_HAPROXY_{name}": str(private_folder / file) for name, file in _FILES.items()}
         variables |= {f"RAY_SERVE_{name}_PORT": str(free_port()) for name in ("HAPROXY_METRICS", "FALLBACK_PROXY_HTTP")}
     return {name: os.environ.get(name, value) for name, value in variables.items()}

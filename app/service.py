@@ -11,6 +11,7 @@ from app.metrics import IngressMetrics
 from app.model_client import ModelClient
 from app.sizing import Sizing
 from app.transcriber import Transcriber
+from app.vosk.detection import Detection
 from earful.models.catalog import open_model
 from earful.options import ServeOptions
 
@@ -23,6 +24,8 @@ class Service:
         """What clients call it. They are not told where a folder is."""
         self.client = ModelClient(models, sizing.call_seconds, sizing.calls)
         self.transcriber = Transcriber(self.model, self.client, sizing)
-        self.admission = Admission(options)
+        self.admission = Admission(options, sizing.streams if options.max_streams is None else options.max_streams)
+        self.detection = Detection()
         self.metrics = IngressMetrics()
         self.metrics.requests.set_function(lambda: self.admission.requests)
+        self.metrics.streams.set_function(lambda: len(self.admission.streams))

@@ -22,6 +22,8 @@ class Sizing(NamedTuple):
     """Those that each ingress replica works on at once."""
     files_at_once: int
     """Of one request."""
+    streams: int
+    """The live ones that each ingress replica holds, unless the user says otherwise."""
 
 
 def choose_sizing(options: ServeOptions, placement: Placement, cores: int) -> Sizing:
@@ -35,6 +37,7 @@ def choose_sizing(options: ServeOptions, placement: Placement, cores: int) -> Si
             spans_ahead=6,
             long_recordings=8,
             files_at_once=16,
+            streams=64,
         )
     # The other cores are for the model's own process, HAProxy and Ray.
     replicas = options.ingress_replicas or max(min(cores * 5 // 8, INGRESS_REPLICAS_PER_GPU * placement.fewest), 1)
@@ -47,4 +50,5 @@ def choose_sizing(options: ServeOptions, placement: Placement, cores: int) -> Si
         spans_ahead=8,
         long_recordings=max(8 // replicas, 2),
         files_at_once=128,
+        streams=500,
     )

@@ -15,6 +15,7 @@ from earful.audio.sources import Upload
 from earful.engine.assemble import assemble
 from earful.engine.listen import Heard
 from earful.engine.prepare import Prepared, Span
+from earful.engine.scheduler import Turn
 from earful.models.interface import Model
 from earful.options import TranscribeOptions
 from earful.results import Transcript
@@ -81,7 +82,7 @@ class Transcriber:
 
         try:
             while span := await next_span():
-                under_way.append(asyncio.create_task(self._client.infer(span, caller)))
+                under_way.append(asyncio.create_task(self._client.infer(span, Turn(caller))))
                 await collect(leave=self._sizing.spans_ahead - 1)
             await collect(leave=0)
         finally:

@@ -108,6 +108,11 @@ class ServeOptions(ClusterOptions):
     )
     max_upload_mb: float = Field(2048, gt=0, description="A larger request is refused.")
     max_requests: int = Field(256, ge=1, description="The requests that each ingress replica takes on at once.")
+    sample_rate: int = Field(8000, ge=1000, le=768_000, description="Of live streams that do not give theirs.")
+    max_streams: int | None = Field(
+        None, ge=0, description="The live streams that each ingress replica holds. Default: by device."
+    )
+    idle_seconds: float = Field(300, gt=0, description="A live stream that sends nothing for so long is closed.")
     ingress_replicas: int | None = Field(
         None, ge=1, le=1000, description="The processes that take requests and decode them. Default: by the cores."
     )

@@ -7,17 +7,21 @@ from playwright.sync_api import expect, sync_playwright
 
 from earful.audio.samples import EXAMPLE_CLIP
 from earful.formats.files import render
+from tests.support.speech import CALL, encoded
 
 expect.set_options(timeout=60_000)
 
 
 @pytest.fixture
-def page(server):
+def page(server, tmp_path):
     chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if not chromium:
         pytest.skip("Chromium is not installed")
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page(base_url=server.url)
+        (tmp_path / "voice.wav").write_bytes(encoded(CALL))
+        microphone = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
+        microphone.append(f"--use-file-for-fake-audio-capture={tmp_path / 'voice.wav'}")
+        page = playwright.chromium.launch(executable_path=chromium, args=microphone).new_page(base_url=server.url)
         asked, errors = [], []
         page.on("request", lambda request: asked.append(request.url))
         page.on("pageerror", lambda error: errors.append(error))
@@ -50,6 +54,18 @@ def test_dropped_files_become_words_to_click_and_subtitles(page, engine):
             good.get_by_text(format.upper()).click()
         assert download.value.suggested_filename == f"talk.{format}"
         assert download.value.path().read_text() == render(expected, format)
+
+
+def test_the_microphone_gets_live_captions(page):
+    page.goto("/")
+    page.get_by_text("Caption my microphone").click()
+    expect(page.locator(".partial")).to_contain_text("speech into text")
+    expect(page.locator(".text")).to_contain_text("for yourself")
+    page.get_by_text("Stop captions").click()
+    expect(page.get_by_role("status")).to_have_text("Ended")
+    expect(page.locator(".partial")).to_be_empty()
+    expect(page.get_by_role("alert")).to_be_hidden()
+    assert "judge the results" in page.locator(".text").inner_text()
 
 
 def test_docs_can_send_a_request(page):

@@ -12,7 +12,7 @@ from earful.audio.silence import sounding
 from earful.engine.assemble import assemble
 from earful.engine.listen import Detect, Transcribe, listen
 from earful.engine.plan import cpu_plan, gpu_plan
-from earful.engine.scheduler import Job, Scheduler, Task
+from earful.engine.scheduler import Job, Scheduler, Task, Turn, Urgency
 from earful.kernels.packing import MIN_CLIP_ROWS, TILE_ROWS, Packing, build_index
 from earful.models.catalog import open_model
 from earful.models.interface import SPEECH_FRAME
@@ -120,7 +120,7 @@ def test_a_newcomer_waits_for_one_piece_of_each_caller(callers, head_start, leng
     scheduler = Scheduler(100, cost=lambda samples: samples)
 
     def queue(caller, lengths):
-        job = Job(len(lengths), 0, caller)
+        job = Job(len(lengths), 0, Turn(caller))
         tasks = [Task(job, 0, (need for need in [Transcribe(np.zeros(length))])) for length in lengths]
         scheduler.add([task for task in tasks if task.resume()])
 
@@ -130,6 +130,15 @@ def test_a_newcomer_waits_for_one_piece_of_each_caller(callers, head_start, leng
         scheduler.take(wait=False)
     queue("new", [length])
     assert "new" in [task.job.caller for _ in range(len(callers) + 1) for task in scheduler.take(wait=False)]
+
+
+def test_finals_go_first_and_partials_last_but_requests_are_never_shut_out():
+    scheduler = Scheduler(100, cost=lambda samples: samples)
+    for urgency in [Urgency.PARTIAL, Urgency.REQUEST] + [Urgency.FINAL] * 5:
+        task = Task(Job(1, 0, Turn(object(), urgency)), 0, (need for need in [Transcribe(np.zeros(60))]))
+        scheduler.add([task] * task.resume())
+    order = [task.job.urgency.name[0] for _ in range(7) for task in scheduler.take(wait=False)]
+    assert "".join(order) == "FFFRFFP"
 
 
 @given(st.lists(st.tuples(st.integers(0, TOKENS - 2), st.integers(0, 4)), max_size=40), st.integers(0, 10**9))

@@ -1,19 +1,22 @@
 """Limits, keys, overload and failures. The model only waits here, so that what is queued is known."""
 
+import json
 import signal
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from random import Random
 
 import numpy as np
 import pytest
 import requests
+from websockets.exceptions import ConnectionClosed
 
 from benchmarks import simulated
 from earful.audio.samples import RATE
-from tests.support.servers import serving, wait_until
-from tests.support.speech import SPEECH, encoded
+from tests.support.servers import closing_of, converse, serving, wait_until
+from tests.support.speech import CALL, SPEECH, encoded
 
 KEY, QUEUE, FRIEND = "sk-correct-horse", 8, "https://friend.example"
 SHORT = encoded(SPEECH[: 3 * RATE])
@@ -27,6 +30,7 @@ def minutes(count):
 @pytest.fixture(scope="module")
 def server(tiny_model):
     flags = f"--host 0.0.0.0 --max-requests {QUEUE} --max-upload-mb 200 --max-hours 2 --origins {FRIEND}".split()
+    flags += ["--max-streams", 2 * QUEUE, "--idle-seconds", 6, "--sample-rate", RATE]
     # A web proxy that is not there: no call between replicas may go through it.
     env = simulated.environment(speed=100) | {"EARFUL_API_KEY": KEY, "http_proxy": "http://127.0.0.1:9"}
     with serving("earful", "serve", "--model", tiny_model, "--port", "{port}", *flags, env=env) as server:
@@ -51,6 +55,15 @@ def form(audio):
 
 def in_progress(server):
     return server.metric("earful_requests_in_progress")
+
+
+def test_a_stream_needs_the_key_in_its_address_or_a_header(server):
+    for path in ("/", "/?api_key=wrong"):
+        with server.connect(path) as stream:
+            assert closing_of(stream)[0] == 1008
+    for settings in ({}, {"path": "/", "additional_headers": server.headers}):
+        with server.connect(**settings) as stream:
+            assert converse(stream, [bytes(320)]) == [{"partial": ""}]
 
 
 def test_the_key_guards_everything_but_health_and_the_pages(server):
@@ -149,11 +162,31 @@ def test_a_full_queue_leaves_health_and_metrics_working(server):
     wait_until(lambda: in_progress(server) == 0, 20)
 
 
-def test_no_request_fails_when_the_model_replica_is_killed(server):
+def test_streams_have_limits_of_their_own_and_starve_nothing(server):
+    with ExitStack() as stack:
+        streams = [stack.enter_context(server.connect()) for _ in range(2 * QUEUE)]
+        assert closing_of(stack.enter_context(server.connect()))[0] == 1013
+        assert (server.post(SHORT).status_code, server.is_healthy()) == (200, True)
+        with suppress(ConnectionClosed):
+            for _ in range(8):
+                streams[0].send(CALL.tobytes() * 19)
+        assert closing_of(streams[0]) == (1009, "Too much audio is waiting. Read each frame's reply before the next.")
+        assert closing_of(streams[1]) == (1008, "Nothing was sent or read for 6 s.")
+    wait_until(lambda: server.metric("earful_live_streams") == 0, 20)
+
+
+def test_no_request_or_call_fails_when_the_model_replica_is_killed(server):
+    def call():
+        with server.connect() as stream:
+            return [
+                reply["text"] for reply in converse(stream, [CALL.tobytes()] * 4 + ['{"eof": 1}']) if "text" in reply
+            ]
+
     uploads = [SHORT] * 60
     uploads[0] = minutes(6)
     expected = server.post(SHORT).json()["text"]
     with ThreadPoolExecutor(QUEUE - 2) as pool:
+        called = pool.submit(call)
         answers = [pool.submit(server.post, upload) for upload in uploads]
         answers[5].result()
         (replica,) = server.replicas("Model")
@@ -161,16 +194,19 @@ def test_no_request_fails_when_the_model_replica_is_killed(server):
         assert not server.is_healthy() or server.replicas("Model") != [replica]
     assert [answer.result().status_code for answer in answers] == [200] * len(uploads)
     assert {answer.result().json()["text"] for answer in answers[1:]} == {expected}
+    assert " ".join(called.result()).split() == " ".join(call()).split() != []
     assert server.is_healthy()
 
 
 def test_sigterm_finishes_accepted_requests(server):
     """Last, as it ends the server."""
-    with ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(1) as pool, server.connect() as stream:
+        assert "partial" in converse(stream, [CALL[:RATE].tobytes()])[0]
         accepted = pool.submit(server.post, minutes(12), response_format="verbose_json")
         wait_until(lambda: in_progress(server) == 1)
         server.signal(signal.SIGTERM)
         wait_until(lambda: not server.is_healthy())
+        assert json.loads(stream.recv(60))["text"] and closing_of(stream)[0] == 1012
         late = server.post(SHORT)
         assert (late.status_code, late.headers["Retry-After"]) == (503, "5")
         assert accepted.result().json()["segments"][-1]["end"] > 12 * 60 - 1

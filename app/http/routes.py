@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import Depends, FastAPI, Request
+from fastapi import Depends, FastAPI, Request, WebSocket
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import FileResponse, JSONResponse, Response
 from fastapi.staticfiles import StaticFiles
@@ -25,6 +25,7 @@ from app.http.uploads import Form, discard_rest
 from app.metrics import exposition
 from app.refusal import Refusal
 from app.service import Service
+from app.vosk.connection import serve_stream
 
 _PAGE = Path(__file__).parents[1] / "page"
 _PAGE_POLICY = "default-src 'self'; media-src blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
@@ -43,16 +44,14 @@ def build_api(service: Service) -> FastAPI:
     api = FastAPIOffline(title="Earful", version=version("earful"), redoc_url=None, swagger_ui_parameters=_SWAGGER)
     model = {"id": service.model_name, "object": "model", "created": int(time.time()), "owned_by": "earful"}
 
-    def authorise(request: Request) -> None:
-        headers = request.headers
-        service.access.check_origin(headers.get("origin"), headers.get("host", ""))
-        scheme, _, key = headers.get("authorization", "").partition(" ")
-        service.access.check_key(key.strip().encode("latin-1") if scheme.lower() == "bearer" else b"")
+    @api.websocket("/{path:path}")
+    async def live(socket: WebSocket) -> None:
+        await serve_stream(socket, service)
 
     @api.post("/v1/audio/transcriptions", openapi_extra=request_schema() | _NEEDS_KEY)
     async def transcribe(request: Request, cleanup: Annotated[AsyncExitStack, Depends(_until_answered)]) -> Response:
         """Transcribe a recording, or several."""
-        authorise(request)
+        service.access.check(request.headers)
         ticket = cleanup.enter_context(service.admission.admit())
         service.admission.check_upload(ticket, int(request.headers.get("content-length", 0)))
         cleanup.enter_context(service.metrics.request_seconds.time())
@@ -62,12 +61,12 @@ def build_api(service: Service) -> FastAPI:
 
     @api.get("/v1/models", openapi_extra=_NEEDS_KEY)
     async def list_models(request: Request) -> dict[str, Any]:
-        authorise(request)
+        service.access.check(request.headers)
         return {"object": "list", "data": [model]}
 
     @api.get("/v1/models/{name:path}", openapi_extra=_NEEDS_KEY)
     async def describe_model(request: Request, name: str) -> dict[str, Any]:
-        authorise(request)
+        service.access.check(request.headers)
         check_model(name, service.model_name)
         return model
 
@@ -81,7 +80,7 @@ def build_api(service: Service) -> FastAPI:
     @api.get("/metrics", openapi_extra=_NEEDS_KEY, response_class=Response)
     async def metrics(request: Request) -> Response:
         """Every replica's counts, for Prometheus."""
-        authorise(request)
+        service.access.check(request.headers)
         ingresses = serve.get_deployment_handle(serve.get_replica_context().deployment)
         found = await asyncio.gather(_snapshots(ingresses), _snapshots(service.models))
         return Response(exposition([*found[0], *found[1]]), media_type=CONTENT_TYPE_LATEST)

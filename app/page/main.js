@@ -1,4 +1,5 @@
 import { key } from "./api.js";
+import { Captions } from "./captions.js";
 import { Recording } from "./recording.js";
 
 // A browser has six connections to a server, and the page needs some for itself.
@@ -28,6 +29,16 @@ async function showModel() {
 $("#files").onchange = ({ target }) => {
   add([...target.files]);
   target.value = "";
+};
+let captions;
+$("#microphone").onclick = async ({ target }) => {
+  if (captions) return captions.stop();
+  const label = target.textContent;
+  captions = new Captions($("#language").value.trim());
+  Object.assign(target, { textContent: "Stop captions", ariaPressed: "true" });
+  await captions.run();
+  Object.assign(target, { textContent: label, ariaPressed: "false" });
+  captions = undefined;
 };
 $("#key").onchange = showModel;
 document.ondragover = (event) => {

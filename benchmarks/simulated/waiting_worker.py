@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Generator, Hashable
+from collections.abc import Generator
 from concurrent.futures import Future
 
 import numpy as np
@@ -12,7 +12,7 @@ from earful.audio.cut import Piece
 from earful.audio.samples import RATE
 from earful.engine.listen import Heard, Need, Transcribe
 from earful.engine.prepare import Span
-from earful.engine.scheduler import BatchObserver, Job, Scheduler, Task
+from earful.engine.scheduler import IN_ORDER, BatchObserver, Job, Scheduler, Task, Turn
 from earful.models.interface import Model
 from earful.options import EngineOptions
 
@@ -31,8 +31,8 @@ class Worker:
         self._token_samples = model.frame_samples * _FRAMES_PER_TOKEN
         threading.Thread(target=self._run, daemon=True).start()
 
-    def submit(self, span: Span, caller: Hashable = None) -> Future[list[Heard]]:
-        job = Job(len(span.pieces), 0, caller)
+    def submit(self, span: Span, turn: Turn = IN_ORDER) -> Future[list[Heard]]:
+        job = Job(len(span.pieces), 0, turn)
         tasks = [Task(job, number, self._listen(piece)) for number, piece in enumerate(span.pieces)]
         self._scheduler.add([task for task in tasks if task.resume()])
         return job.future

@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 
@@ -13,7 +13,7 @@ import pyarrow as pa
 from earful.engine import columns
 from earful.engine.listen import Heard
 from earful.engine.prepare import Span
-from earful.engine.scheduler import BatchObserver
+from earful.engine.scheduler import IN_ORDER, BatchObserver, Turn
 from earful.errors import DeviceError
 from earful.machine import usable_cores
 from earful.models.catalog import open_model
@@ -31,8 +31,8 @@ class ModelActor:
         self._worker = Worker(open_model(options.model), options, observer)
         self._idleness = _Idleness()
 
-    def submit(self, span: Span, caller: Hashable = None) -> Future[list[Heard]]:
-        future = self._worker.submit(span, caller)
+    def submit(self, span: Span, turn: Turn = IN_ORDER) -> Future[list[Heard]]:
+        future = self._worker.submit(span, turn)
         future.add_done_callback(_end_on_device_fault)
         return future
 

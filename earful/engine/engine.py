@@ -8,7 +8,8 @@ from earful.audio.sources import Source, is_one_source
 from earful.engine.feed import Feed
 from earful.engine.worker import Worker
 from earful.models.catalog import open_model
-from earful.options import EngineOptions
+from earful.models.interface import Model
+from earful.options import EngineOptions, TranscribeOptions
 from earful.results import Transcript
 
 
@@ -49,10 +50,14 @@ class Engine:
 
     def transcribe_iter(self, sources: Source | Iterable[Source], **settings: Any) -> Iterator[Transcript]:
         """Yield the results in order as they are ready, reading `sources` only a few batches ahead."""
+        listed = cast(Iterable[Source], [sources] if is_one_source(sources) else sources)
+        return Feed(*self.parts(**settings)).run(listed)
+
+    def parts(self, **settings: Any) -> tuple[Model, Worker, TranscribeOptions]:
+        """What a call or a live stream with these settings runs on."""
         options = self._options.for_call(settings) if settings else self._options
         self._model.languages.script(options.language)
-        listed = cast(Iterable[Source], [sources] if is_one_source(sources) else sources)
-        return Feed(self._model, self._worker, options).run(listed)
+        return self._model, self._worker, options
 
     def close(self) -> None:
         """Release the model now, without waiting for the engine to be garbage-collected."""

@@ -13,6 +13,7 @@ from earful.audio.sources import Source, Upload, array_and_rate
 from earful.engine.assemble import assemble, failed
 from earful.engine.listen import Heard
 from earful.engine.prepare import Prepared, Span
+from earful.engine.scheduler import Turn
 from earful.engine.worker import Worker
 from earful.errors import AudioError
 from earful.machine import usable_cores
@@ -105,7 +106,7 @@ class Feed:
     def _submit(self, span: Span) -> Future[list[Heard]]:
         samples, allowance = span.length, self._allowance
         allowance.take(samples)
-        future = self._worker.submit(span, id(self))
+        future = self._worker.submit(span, Turn(id(self)))
         # The device thread keeps its last futures; through `self` they would keep a dropped engine alive.
         future.add_done_callback(lambda _: allowance.give_back(samples))
         return future

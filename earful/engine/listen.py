@@ -75,6 +75,11 @@ def listen(piece: Piece, model: Model) -> Generator[Need, Any, Heard]:
     return Heard(piece.start, len(piece.samples), piece.channel, tokens, missed)
 
 
+def glance(piece: Piece) -> Generator[Need, Any, Heard]:
+    """One transcription and no checks, for a partial result that the next will replace."""
+    return Heard(piece.start, len(piece.samples), piece.channel, (yield Transcribe(piece.samples)), [])
+
+
 def _later(tokens: Tokens, samples: int, model: Model) -> Tokens:
     if samples:
         tokens[:, 1] += samples / model.frame_samples

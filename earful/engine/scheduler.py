@@ -6,23 +6,44 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Generator, Hashable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from typing import Any
+from enum import IntEnum
+from typing import Any, NamedTuple
 
 from earful.engine.listen import Heard, Need
 
 _LOOKAHEAD = 32
 """How many pieces that do not fit are passed over in search of some that fill the batch."""
 
+_REQUESTS_TURN = 4
+"""One batch in so many starts with the requests, so that no number of live streams can shut them out."""
+
 BatchObserver = Callable[[float, list[float]], None]
 """Told the share of the budget that a batch fills, and the seconds that the spans starting in it have waited."""
+
+
+class Urgency(IntEnum):
+    FINAL = 0
+    """Of a live stream."""
+    REQUEST = 1
+    PARTIAL = 2
+
+
+class Turn(NamedTuple):
+    """Whose work it is. Callers of one urgency share the device evenly, and each one's spans run in order."""
+
+    caller: Hashable = None
+    urgency: Urgency = Urgency.REQUEST
+
+
+IN_ORDER = Turn()
 
 
 class Job:
     """A span on its way through the device. Cancelling its future drops the pieces still queued."""
 
-    def __init__(self, pieces: int, script: int, caller: Hashable = None) -> None:
+    def __init__(self, pieces: int, script: int, turn: Turn = IN_ORDER) -> None:
         self.future: Future[list[Heard]] = Future()
-        self.script, self.caller = script, caller
+        self.script, (self.caller, self.urgency) = script, turn
         self.waiting_since: float | None = time.monotonic()
         self._heard: dict[int, Heard] = {}
         self._pieces = pieces
@@ -86,13 +107,13 @@ class _Rota:
 
 
 class Scheduler:
-    """Fair shares among callers, in batches that cost at most `budget`."""
+    """Live finals, then requests in fair shares, then live partials, in batches that cost at most `budget`."""
 
     def __init__(self, budget: int, cost: Callable[[int], int], observer: BatchObserver | None = None) -> None:
         self.budget = budget
         self._cost, self._observer = cost, observer
-        self._queue = _Rota()
-        self._queued_cost = 0
+        self._queues = [_Rota() for _ in Urgency]
+        self._queued_cost = self._batches = 0
         self._changed = threading.Condition()
         self.refusal: Exception | None = None
         """Set once the scheduler is closed: what all work then fails with."""
@@ -105,7 +126,8 @@ class Scheduler:
         entries = [(task, self.cost(task)) for task in tasks]
         with self._changed:
             for entry in reversed(entries) if first else entries:
-                (self._queue.put_first if first else self._queue.append)(entry)
+                queue = self._queues[entry[0].job.urgency]
+                (queue.put_first if first else queue.append)(entry)
             self._queued_cost += sum(cost for _, cost in entries)
             self._changed.notify_all()
         if self.refusal:
@@ -119,34 +141,46 @@ class Scheduler:
         """The next batch, which may be empty. A piece that is passed over leads the next, so none waits for ever."""
         with self._changed:
             if wait:
-                self._changed.wait_for(lambda: self._queue or self.refusal)
+                self._changed.wait_for(lambda: any(self._queues) or self.refusal)
+            finals, requests, partials = self._queues
+            self._batches += any(self._queues)
             batch: list[Task] = []
-            passed: list[_Entry] = []
-            room = self.budget
-            while self._queue and len(passed) < _LOOKAHEAD:
-                task, cost = self._queue.pop()
-                wanted = not task.job.future.done()
-                if wanted and batch and cost > room:
-                    passed.append((task, cost))
-                    continue
-                self._queued_cost -= cost
-                if wanted:
-                    batch.append(task)
-                    room -= cost
-            for entry in reversed(passed):
-                self._queue.put_first(entry)
+            filled = 0
+            for queue in (finals, requests) if self._batches % _REQUESTS_TURN else (requests, finals):
+                filled += self._fill(batch, queue, self.budget - filled)
+            # A final that comes next waits for this whole batch.
+            filled += self._fill(batch, partials, min(self.budget - filled, self.budget // 2))
             if batch and self._observer:
-                self._observer(1 - room / self.budget, _first_waits(batch))
+                self._observer(filled / self.budget, _first_waits(batch))
             return batch
+
+    def _fill(self, batch: list[Task], queue: _Rota, room: int) -> int:
+        """Returns the cost of what it adds."""
+        passed: list[_Entry] = []
+        filled = 0
+        while queue and len(passed) < _LOOKAHEAD:
+            task, cost = queue.pop()
+            wanted = not task.job.future.done()
+            if wanted and batch and filled + cost > room:
+                passed.append((task, cost))
+                continue
+            self._queued_cost -= cost
+            if wanted:
+                batch.append(task)
+                filled += cost
+        for entry in reversed(passed):
+            queue.put_first(entry)
+        return filled
 
     def close(self, refusal: Exception) -> None:
         """Fail all queued and future work, with the first reason given."""
         with self._changed:
             self.refusal = self.refusal or refusal
-            dropped, self._queue = self._queue, _Rota()
+            dropped, self._queues = self._queues, [_Rota() for _ in Urgency]
             self._changed.notify_all()
-        while dropped:
-            dropped.pop()[0].job.fail(self.refusal)
+        for queue in dropped:
+            while queue:
+                queue.pop()[0].job.fail(self.refusal)
 
 
 def _first_waits(batch: list[Task]) -> list[float]:

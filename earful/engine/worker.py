@@ -2,8 +2,8 @@
 
 import threading
 import weakref
-from collections.abc import Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,10 +12,10 @@ from earful.audio.samples import RATE
 from earful.engine.cores import CoreShare
 from earful.engine.device_loop import run_batches
 from earful.engine.hardware import choose_backend
-from earful.engine.listen import Heard, listen
+from earful.engine.listen import Heard, glance, listen
 from earful.engine.prepare import Span
 from earful.engine.runner import Runner
-from earful.engine.scheduler import BatchObserver, Job, Scheduler, Task
+from earful.engine.scheduler import IN_ORDER, BatchObserver, Job, Scheduler, Task, Turn, Urgency
 from earful.engine.startup import start_cpu, start_gpu
 from earful.errors import EarfulError, SetupError
 from earful.kernels.backend import Backend
@@ -51,10 +51,10 @@ class Worker:
             thread.start()
         self.close = weakref.finalize(self, _stop, scheduler, threads)
 
-    def submit(self, span: Span, caller: Hashable = None) -> Future[list[Heard]]:
-        """The device is shared evenly among callers, and each one's spans run in order."""
-        job = Job(len(span.pieces), self._model.languages.script(span.language), caller)
-        tasks = [Task(job, number, listen(piece, self._model)) for number, piece in enumerate(span.pieces)]
+    def submit(self, span: Span, turn: Turn = IN_ORDER) -> Future[list[Heard]]:
+        job = Job(len(span.pieces), self._model.languages.script(span.language), turn)
+        hear = glance if turn.urgency is Urgency.PARTIAL else partial(listen, model=self._model)
+        tasks = [Task(job, number, hear(piece)) for number, piece in enumerate(span.pieces)]
         self._scheduler.add([task for task in tasks if task.resume()])
         return job.future
 

@@ -1,5 +1,6 @@
 """A real server in a sandbox, and ways to call it."""
 
+import json
 import re
 import signal
 import subprocess
@@ -8,8 +9,11 @@ from contextlib import contextmanager
 
 import openai
 import psutil
+import pytest
 import requests
 from prometheus_client.parser import text_string_to_metric_families
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import connect
 
 from earful.machine import free_port
 from tests.support.processes import sandbox
@@ -21,6 +25,18 @@ def wait_until(condition, seconds=120):
         assert time.monotonic() < deadline
         time.sleep(0.1)
     return found
+
+
+def converse(socket, frames):
+    """In lock step, as Vosk's clients do."""
+    return [socket.send(frame) or json.loads(socket.recv(120)) for frame in frames]
+
+
+def closing_of(socket):
+    """The code and the reason, which must be the next thing that the server says."""
+    with pytest.raises(ConnectionClosed) as closed:
+        socket.recv(60)
+    return closed.value.rcvd.code, closed.value.rcvd.reason
 
 
 class Server:
@@ -42,6 +58,10 @@ class Server:
         files = audio if isinstance(audio, list) else [("file", ("clip.wav", audio))]
         url, headers = f"{self.url}/v1/audio/transcriptions", self.headers | (headers or {})
         return requests.post(url, fields, files=files, headers=headers, timeout=timeout)
+
+    def connect(self, path=None, **settings):
+        path = path or (f"/?api_key={self.key}" if self.key else "/")
+        return connect(f"ws://127.0.0.1:{self.port}{path}", compression=None, **settings)
 
     def metric(self, name, **labels):
         samples = (

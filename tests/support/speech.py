@@ -14,6 +14,8 @@ SPOKEN = (
     "earful turns speech into text would you like to judge the results for yourself just give it one short "
     "recording or a huge archive of them and watch how quickly the words appear"
 )
+CALL = np.tile(np.concatenate([SPEECH * 2**15, np.zeros(RATE)]).astype(np.int16), 2)
+"""The same words twice, with a pause after each time."""
 
 
 def plain(text):

@@ -1,0 +1,1 @@
+"""Live streams, in the WebSocket protocol of vosk-server."""

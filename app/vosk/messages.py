@@ -1,0 +1,86 @@
+"""What Vosk's clients say, and the answers that they expect."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from app.refusal import Refusal
+from earful.results import Word
+
+_LONGEST_TEXT = 1 << 20
+_BINARY_COMMAND = re.compile(rb'\s*\{\s*"(eof|reset)"\s*:\s*(1|true)\s*\}\s*')
+_PUNCTUATION = re.compile(r"^[^\w$€£]+|[^\w%€]+$")
+
+
+class Config(BaseModel):
+    """Other keys are ignored, `model` among them."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    sample_rate: float = Field(ge=1000, le=768_000)
+    words: bool = True
+    punctuation: bool = False
+    max_alternatives: int = Field(default=0, ge=0)
+    language: str | None = None
+
+    def changed(self, changes: object) -> "Config":
+        if not isinstance(changes, dict):
+            raise Refusal("invalid_request", "config should be a JSON object.")
+        try:
+            return Config.model_validate(
+                self.model_dump() | {name: it for name, it in changes.items() if it is not None}
+            )
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise Refusal("invalid_request", f"config.{problem['loc'][0]}: {problem['msg']}.") from None
+
+
+class Command(NamedTuple):
+    config: object
+    action: Literal["eof", "reset"] | None
+
+
+def read_command(frame: str | bytes) -> Command | None:
+    """None for audio. Some clients can send only binary frames, their eof included."""
+    if isinstance(frame, bytes) and not (len(frame) < 40 and _BINARY_COMMAND.fullmatch(frame)):
+        return None
+    try:
+        said = json.loads(frame) if len(frame) <= _LONGEST_TEXT else None
+    except (ValueError, RecursionError):
+        said = None
+    if not isinstance(said, dict) or not ("config" in said or said.get("eof") or said.get("reset")):
+        raise Refusal("invalid_request", "A text frame should be JSON with config, eof or reset. Audio is binary.")
+    return Command(said.get("config"), "eof" if said.get("eof") else "reset" if said.get("reset") else None)
+
+
+def partial_message(text: str, config: Config) -> str:
+    return _encoded({"partial": " ".join(filter(None, (_spelt(word, config) for word in text.split())))})
+
+
+def final_message(words: Sequence[Word], config: Config) -> str:
+    spelt = [(text, word) for word in words if (text := _spelt(word.word, config))]
+    final: dict[str, Any] = {}
+    if config.words and spelt:
+        final["result"] = [
+            ({} if config.max_alternatives else {"conf": word.confidence})
+            | {"end": word.end, "start": word.start, "word": text}
+            for text, word in spelt
+        ]
+    final["text"] = " ".join(text for text, _ in spelt)
+    if config.max_alternatives:
+        confidence = math.prod(word.confidence for _, word in spelt)
+        final = {"alternatives": [{"confidence": confidence} | final]}
+    return _encoded(final)
+
+
+def _spelt(word: str, config: Config) -> str:
+    return word if config.punctuation else _PUNCTUATION.sub("", word).lower()
+
+
+def _encoded(message: dict[str, Any]) -> str:
+    """With Vosk's spaces around the colon, which clients that search the text rely on."""
+    return json.dumps(message, ensure_ascii=False, separators=(", ", " : "))
