@@ -11,6 +11,7 @@ from app.access import Access
 from app.http.routes import build_api
 from app.service import Service
 from app.sizing import Sizing
+from app.vosk.connection import configure_uvicorn
 from earful.machine import keep_freed_memory
 from earful.options import ServeOptions
 
@@ -19,6 +20,7 @@ from earful.options import ServeOptions
 class Ingress:
     def __init__(self, options: ServeOptions, access: Access, sizing: Sizing, models: "DeploymentHandle[Any]") -> None:
         keep_freed_memory()
+        configure_uvicorn()
         self._service = Service(options, access, sizing, models)
 
     def __serve_build_asgi_app__(self) -> FastAPI:

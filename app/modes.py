@@ -46,10 +46,9 @@ def environment(haproxy: bool, private_folder: Path | None) -> dict[str, str]:
     variables = THROUGHPUT | (HAPROXY if haproxy else {})
     if private_folder:
         variables |= _ONE_MACHINE
-        files = resource.getrlimit(resource.RLIMIT_NOFILE)[
-            1
-        ]  # HAProxy needs two for each connection, or will not start.
-        variables["RAY_SERVE_HAPROXY_MAXCONN"] = str(min(_CONNECTIONS, files // 2 - 500) if files > 0 else _CONNECTIONS)
+        # HAProxy does not start unless it may open two and a half files for each connection.
+        files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        variables["RAY_SERVE_HAPROXY_MAXCONN"] = str(min(_CONNECTIONS, files // 3) if files > 0 else _CONNECTIONS)
         variables |= {f"RAY_SERVE_HAPROXY_{name}": str(private_folder / file) for name, file in _FILES.items()}
         variables |= {f"RAY_SERVE_{name}_PORT": str(free_port()) for name in ("HAPROXY_METRICS", "FALLBACK_PROXY_HTTP")}
     return {name: os.environ.get(name, value) for name, value in variables.items()}

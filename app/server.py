@@ -93,7 +93,10 @@ def _start(
         runtime_env = {"worker_process_setup_hook": "app.confinement.confine"} | (runtime_env or {})
     ray_cluster.connect(address, namespace="serve", runtime_env=runtime_env, **settings)
     if _get_global_client(raise_if_no_controller_running=False) is None:
-        _start_serve(options, private)
+        try:
+            _start_serve(options, private)
+        except ray.exceptions.RayError as error:
+            raise SetupError(f"Serve cannot start: {str(error).strip().splitlines()[-1]}") from None
     # Whoever started Serve chose the address: a config file, or an earlier application on the cluster.
     listening = _address()
     for name in sorted(options.model_fields_set & {"host", "port"}):

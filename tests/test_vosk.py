@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 import soxr
-from websockets.exceptions import ConnectionClosed
 
 from earful.audio.samples import RATE
 from tests.support.servers import closing_of, converse
@@ -84,16 +83,13 @@ def test_the_example_client_streams_a_wav_whose_header_gives_the_rate(server, tm
         ('{"config": {"sample_rate": 0}}', 1007, "config.sample_rate"),
         ('{"config": {"language": "ja"}}', 1007, "config.language"),
         (encoded(CALL[:999], subtype="PCM_U8"), 1007, "16-bit PCM"),
-        (bytes(17 << 20), 1009, "exceeds limit"),
+        (bytes(33 << 20), 1009, "A frame may hold 32 MB"),
     ],
     ids=range(5),
 )
 def test_a_refusal_closes_with_its_reason(server, frame, code, reason):
     with server.connect() as socket:
-        try:  # noqa: SIM105
-            socket.send(frame)
-        except ConnectionClosed:
-            pass
+        socket.send(frame)
         closed = closing_of(socket)
     assert closed[0] == code and reason in closed[1]
 

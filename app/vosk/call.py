@@ -32,8 +32,9 @@ class Call:
         self._unsent: list[Word] = []
 
     def configure(self, changes: object) -> None:
-        """A rate that comes after audio counts from the next reset."""
-        self._config = self._config.changed(changes)
+        earlier, self._config = self._config, self._config.changed(changes)
+        if self._config.sample_rate != earlier.sample_rate:
+            self._end_pcm()
         if self._config.language:
             options = self._stream.options.for_call({"language": self._config.language})
             try:
@@ -65,9 +66,7 @@ class Call:
 
     async def flush(self) -> str:
         """All that is pending in one final, since clients read just one."""
-        if self._pcm:
-            self._stream.add(self._pcm.finish())
-        self._pcm = None
+        self._end_pcm()
         if self._stream.undetected_frames:
             await self._service.detection.request(self._stream)
         self._stream.flush()
@@ -79,6 +78,11 @@ class Call:
     def close(self) -> None:
         self._service.detection.forget(self._stream)
         self._stream.close()
+
+    def _end_pcm(self) -> None:
+        if self._pcm:
+            self._stream.add(self._pcm.finish())
+        self._pcm = None
 
     def _infer(self, span: Span, urgency: Urgency) -> "asyncio.Task[list[Heard]]":
         return asyncio.create_task(self._service.client.infer(span, Turn(self._caller, urgency)))

@@ -2,7 +2,9 @@
 
 import asyncio
 from contextlib import closing, suppress
+from functools import partial
 
+import uvicorn
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from app.admission import Admission
@@ -15,8 +17,19 @@ from earful.errors import AudioError
 _CLOSE_CODES = {400: 1007, 413: 1009, 429: 1013, 503: 1013}
 _POLICY, _RESTART = 1008, 1012
 _LONGEST_REASON = 123
+_LARGEST_FRAME = 32 << 20
 _FRAME_COST = 200
 """The bytes that Python needs to hold a frame, beyond its own."""
+
+
+def configure_uvicorn() -> None:
+    """Before Serve starts the replica's server, for which it has no such settings.
+
+    uvicorn resets a connection over its own limit, so that the client sees no reason. Compression
+    gains little on PCM, and costs each stream processor time and memory.
+    """
+    settings = {"ws_max_size": 2 * _LARGEST_FRAME, "ws_per_message_deflate": False}
+    uvicorn.Config = partial(uvicorn.Config, **settings)  # type: ignore[misc, assignment, arg-type]
 
 
 class _Inbox:
@@ -30,6 +43,8 @@ class _Inbox:
     async def fill(self) -> None:
         while (message := await self._socket.receive())["type"] == "websocket.receive":
             frame = message["text"] if message.get("bytes") is None else message["bytes"]
+            if len(frame) > _LARGEST_FRAME:
+                raise Refusal("upload_too_large", f"A frame may hold {_LARGEST_FRAME >> 20} MB.")
             self._count(len(frame) + _FRAME_COST)
             self._frames.put_nowait(frame)
         raise WebSocketDisconnect
