@@ -63,12 +63,19 @@ def connect(address: str | None = None, **settings: Any) -> None:
     if ray.is_initialized():
         return
     settings = {"logging_level": logging.ERROR} | settings
-    if has_cluster(address):
+    # Ray puts the working folder first on its workers' path, where a user's own app.py would hide Earful's.
+    imports_from_here = any(os.path.abspath(folder) == os.getcwd() for folder in sys.path)
+    with patch("os.path.curdir", "." if imports_from_here else os.devnull):
+        if not has_cluster(address):
+            _start_private(settings)
+            return
         try:
             ray.init(address, **settings)
         except ConnectionError as error:
             raise SetupError(f"Cannot reach the Ray cluster: {error}") from None
-        return
+
+
+def _start_private(settings: dict[str, Any]) -> None:
     # Ray's workers give way to every other program by default, and starve beside a busy one.
     os.environ.setdefault("RAY_worker_niceness", "0")
     os.environ.setdefault("RAY_enable_metrics_collection", "0")

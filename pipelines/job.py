@@ -89,6 +89,8 @@ def _run(plan: Plan, output: Output, stores: Stores, options: BulkOptions, start
     try:
         with ray_cluster.actor_setup_errors():
             placement = ray_cluster.place_model(options, can_grow=joins)
+            if joins and not placement.on_gpu and options.device == "auto":
+                say("The cluster has no GPU now, so the model runs on a CPU. --gpus asks for some.")
             wait_for_gpus(placement)
             if joins:
                 check_nodes(plan.todo, stores, options.model)
@@ -96,6 +98,9 @@ def _run(plan: Plan, output: Output, stores: Stores, options: BulkOptions, start
                 while collector.waiting:
                     todo = [each for each in plan.todo if each.item.id in collector.waiting]
                     _one_pass(todo, stores, options, placement, collector, pace)
+    except KeyboardInterrupt:
+        say(f"Stopped with {len(collector.waiting):,} inputs to go. The same command resumes.")
+        raise
     finally:
         collector.save()
         ray.shutdown()

@@ -49,6 +49,7 @@ def test_the_cpu_config_runs(tiny_model, tiny_engine):
 def test_every_gpu_gets_a_replica_and_a_kill_leaves_the_port_free(tiny_model):
     def prepare(box):
         (box.home / "tiny").symlink_to(tiny_model)
+        (box.home / "app.py").write_text("raise SystemExit('the user has an app of their own')")
 
     flags = ["--model", "tiny", "--port", "{port}", "--ingress-replicas", 2]
     env = simulated.environment(speed=300, gpus=2)

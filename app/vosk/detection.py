@@ -5,6 +5,7 @@ queued, and its state outlives a model replica.
 """
 
 import asyncio
+import time
 
 import torch
 
@@ -36,6 +37,7 @@ class Detection:
         self._waiting.pop(stream, None)
 
     def _run(self) -> None:
+        self._timer, started = None, time.monotonic()
         batch, chunks, frames = [], [], 0
         for stream in self._waiting:
             if frames >= _FRAMES_AT_ONCE:
@@ -54,4 +56,5 @@ class Detection:
                 self._waiting[stream] = done  # at the back
             elif not done.done():
                 done.set_result(None)
-        self._timer = asyncio.get_running_loop().call_later(0.001, self._run) if self._waiting else None
+        if self._waiting:  # Files sent at full speed leave the event loop a third of its time.
+            self._timer = asyncio.get_running_loop().call_later((time.monotonic() - started) / 2, self._run)

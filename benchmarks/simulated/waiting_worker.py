@@ -24,7 +24,7 @@ class Worker:
     def __init__(self, model: Model, options: EngineOptions, observer: BatchObserver | None = None) -> None:
         self._speed = float(os.environ["EARFUL_SIMULATED_SPEED"])
         seconds = options.batch_seconds or min(max(self._speed / 20, 40), 1350)
-        self._scheduler = Scheduler(int(seconds * RATE), int, observer)
+        self._scheduler = Scheduler(int(seconds * RATE), int, observer, partial_share=0.5)
         frames = np.arange(0, model.piece_lengths.whole // model.frame_samples, _FRAMES_PER_TOKEN)
         ids = np.random.default_rng(0).choice(np.flatnonzero(model.is_heard), len(frames))
         self._tokens = np.stack([ids, frames, np.ones_like(ids), np.ones_like(ids)], 1).astype(np.float32)

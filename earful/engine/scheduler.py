@@ -109,8 +109,11 @@ class _Rota:
 class Scheduler:
     """Live finals, then requests in fair shares, then live partials, in batches that cost at most `budget`."""
 
-    def __init__(self, budget: int, cost: Callable[[int], int], observer: BatchObserver | None = None) -> None:
-        self.budget = budget
+    def __init__(
+        self, budget: int, cost: Callable[[int], int], observer: BatchObserver | None = None, partial_share: float = 0
+    ) -> None:
+        """Partials make finals wait, so they get only `partial_share` of a batch. One may always run alone."""
+        self.budget, self._partial_share = budget, partial_share
         self._cost, self._observer = cost, observer
         self._queues = [_Rota() for _ in Urgency]
         self._queued_cost = self._batches = 0
@@ -148,8 +151,7 @@ class Scheduler:
             filled = 0
             for queue in (finals, requests) if self._batches % _REQUESTS_TURN else (requests, finals):
                 filled += self._fill(batch, queue, self.budget - filled)
-            # A final that comes next waits for this whole batch.
-            filled += self._fill(batch, partials, min(self.budget - filled, self.budget // 2))
+            filled += self._fill(batch, partials, min(self.budget - filled, int(self.budget * self._partial_share)))
             if batch and self._observer:
                 self._observer(filled / self.budget, _first_waits(batch))
             return batch

@@ -40,7 +40,8 @@ class Worker:
         geometry, plan = runners[0].geometry, runners[0].plan
         self.capacity = len(runners) * plan.lanes * plan.max_rows * geometry.stride * geometry.hop
         """The samples that can be under way at once."""
-        self._scheduler = scheduler = Scheduler(plan.max_rows, geometry.cost, observer)
+        partial_share = 0.5 if backend.device.type == "cuda" else 0  # Half a batch takes a CPU half a second.
+        self._scheduler = scheduler = Scheduler(plan.max_rows, geometry.cost, observer, partial_share)
         threads = [
             threading.Thread(
                 target=run_batches, args=(runner, scheduler, detector, cores.release), name="earful-device", daemon=True

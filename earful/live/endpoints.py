@@ -12,10 +12,10 @@ def _frames(seconds: float) -> int:
     return round(seconds * RATE / SPEECH_FRAME)
 
 
-_STARTS, _GOES_ON = 0.35, 0.25
+_STARTS, _GOES_ON = 0.3, 0.15
 """Probabilities of speech. They are low, since a noise costs only a transcription and a miss costs words."""
 _LEAD_IN, _LEAD_OUT = _frames(0.5), _frames(0.3)
-_ENDINGS = ((0, _frames(0.55)), (_frames(10), _frames(0.3)), (_frames(16), _frames(0.13)))
+_ENDINGS = ((0, _frames(0.5)), (_frames(10), _frames(0.3)), (_frames(16), _frames(0.13)))
 """From each length of utterance on, the pause that ends it."""
 _LONGEST = _frames(24)
 _CUT_WITHIN = _frames(6)

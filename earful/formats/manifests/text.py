@@ -2,6 +2,7 @@
 
 import csv
 import json
+import logging
 import os
 from collections.abc import Iterator
 from itertools import chain, islice, pairwise
@@ -11,6 +12,8 @@ from earful.audio.decode import EXTENSIONS
 from earful.formats.manifests.columns import Columns, find_column
 from earful.formats.manifests.item import Audio, Context, Item, locate, wrong
 from earful.formats.manifests.lines import read_lines
+
+log = logging.getLogger(__name__)
 
 _SEPARATORS = ",\t;|"
 _LINES_SEARCHED = 30
@@ -30,6 +33,8 @@ def read_text(manifest: str, context: Context) -> Iterator[Item]:
             return _table(chain([line.lstrip("# ")], islice(lines, number, None)), number, separator, manifest, context)
         if _is_filled(line) and _is_path(line, manifest, context):
             if context.options.audio_column is None:
+                if number > filled[0][0]:
+                    log.info("%s: the lines above line %d are no paths, and are taken for a title.", manifest, number)
                 return _paths(islice(lines, number - 1, None), number, manifest, context)
             break
     if not filled:
