@@ -34,7 +34,7 @@ def bind(options: ServeOptions, access: Access, can_grow: bool) -> serve.Applica
         health_check_period_s=2,
         health_check_timeout_s=15,
         # A replica that keeps up has only a few calls at a time.
-        **_replicas(placement.fewest, placement.most, ongoing=12),
+        **_replicas(placement.fewest, placement.most, ongoing=8),
         **_COMMON,
     )
     ingress = serve.deployment(

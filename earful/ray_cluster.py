@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import socket
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,9 +36,24 @@ class Placement(NamedTuple):
 
 
 def has_cluster(address: str | None = None) -> bool:
-    """Whether `connect` joins a cluster of the user's."""
-    found = address or services.get_ray_address_from_environment(None, None)  # type: ignore[arg-type]
-    return ray.is_initialized() or (found or "local") != "local"
+    """Whether `connect` joins a cluster of the user's. Ray itself waits many minutes for one that is gone."""
+    if ray.is_initialized():
+        return True
+    named = address or os.environ.get("RAY_ADDRESS")
+    found = services.get_ray_address_from_environment(address, None) if named in (None, "", "auto") else named  # type: ignore[arg-type]
+    if (found or "local") == "local":
+        if named == "auto":
+            raise SetupError("Cannot reach the Ray cluster: the address is auto, and none is running here.")
+        return False
+    host, _, port = str(found).rpartition(":")
+    try:
+        if "://" not in host and port.isdecimal():
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+    except OSError as error:
+        if named:
+            raise SetupError(f"Cannot reach the Ray cluster at {found}: {error.strerror or error}.") from None
+        return False  # A cluster that was killed has left its address behind.
+    return True
 
 
 def silence() -> None:

@@ -96,9 +96,14 @@ def test_a_long_recording_comes_together_again_and_a_crash_fails_alone(folder, t
         ]
 
 
-def test_an_actor_that_cannot_start_gives_its_reason(folder, tmp_path, tiny_model):
+def test_a_cluster_that_is_gone_and_an_actor_that_cannot_start_give_their_reasons(folder, tmp_path, tiny_model):
     with sandbox() as box:
         flags = ["--model", tiny_model, "--device=cpu", "--precision=fp8"]
+        gone = f"127.0.0.1:{free_port()}"
+        named = earful("bulk", folder, tmp_path / "out", *flags, env=box.env | {"RAY_ADDRESS": gone})
+        assert (named.returncode, f"Cannot reach the Ray cluster at {gone}" in named.stderr) == (2, True)
+        (box.home / "ray").mkdir()
+        (box.home / "ray/ray_current_cluster").write_text(gone)
         done = earful("bulk", folder, tmp_path / "out", *flags, env=box.env)
         box.assert_left_no_trace()
     assert done.returncode == 2
