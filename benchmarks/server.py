@@ -56,7 +56,7 @@ def lone_and_long(server: Server, engine: Engine, corpus: Corpus, minutes: float
 
 def memory_growth(server: Server, corpus: Corpus, clients: int, requests: int) -> list[list[str]]:
     """On the shortest clips: what leaks, leaks by the request."""
-    shortest = sorted(range(len(corpus.clips)), key=lambda number: len(corpus.clips[number]))[:100]
+    shortest = sorted(range(len(corpus.clips)), key=lambda number: len(corpus.clips[number]))[:20]
     files = [corpus.paths[shortest[number % len(shortest)]] for number in range(requests)]
     server.load(files[: requests // 10], clients)
     before = server.memory_mb()
@@ -76,16 +76,17 @@ def main() -> None:
     parser.add_argument("--clients", type=int, default=16)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--long-minutes", type=float, default=60)
-    parser.add_argument("--memory-requests", type=int, default=0)
+    parser.add_argument("--memory-requests", type=int, help="measure only the growth of memory over so many")
     arguments = parser.parse_args()
     corpus, clients = read_corpus(arguments.manifest, arguments.repeat), arguments.clients
     with Engine() as engine, running_server() as server, tempfile.TemporaryDirectory() as folder:
         engine.transcribe(corpus.paths[: 4 * clients])
         server.load(corpus.paths[: 4 * clients], clients)
-        rows = under_load(server, engine, corpus, clients, arguments.runs)
         if arguments.memory_requests:
-            rows += memory_growth(server, corpus, clients, arguments.memory_requests)
-        rows += lone_and_long(server, engine, corpus, arguments.long_minutes, Path(folder))
+            rows = memory_growth(server, corpus, clients, arguments.memory_requests)
+        else:
+            rows = under_load(server, engine, corpus, clients, arguments.runs)
+            rows += lone_and_long(server, engine, corpus, arguments.long_minutes, Path(folder))
     print_table([f"{len(corpus.paths)} clips, {corpus.seconds:.0f} s", ""], rows)
 
 

@@ -5,8 +5,11 @@ import os
 import re
 import socket
 import sys
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from unittest.mock import patch
@@ -103,8 +106,22 @@ def _start_private(settings: dict[str, Any]) -> None:
     ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
     # Even with no dashboard and no usage reports, the dashboard's process asks three clouds'
     # metadata addresses where it is running. It has no other job then, so it is not started.
-    with patch.object(Node, "start_api_server"):
+    # A signal to the whole process group would end Ray under the work that is being finished. On Linux
+    # its processes end with this one anyway.
+    apart = partial(services.ConsolePopen, start_new_session=sys.platform == "linux")
+    with patch.object(Node, "start_api_server"), patch.object(services, "ConsolePopen", apart):
         ray.init("local", include_dashboard=False, **settings)
+    threading.Thread(target=_end_with_ray, args=[ray._private.worker._global_node], daemon=True).start()
+
+
+def _end_with_ray(node: Node) -> None:
+    """Calls to a Ray that has died hang, where an exit lets a supervisor start again."""
+    processes = [node.all_processes[name][0].process for name in ("raylet", "gcs_server")]
+    while all(process.poll() is None for process in processes):
+        time.sleep(1)
+    if ray.is_initialized():
+        print("earful: Ray's own processes have ended.", file=sys.stderr, flush=True)
+        os._exit(1)
 
 
 def for_workers(options: Options) -> Options:
