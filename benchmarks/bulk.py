@@ -79,8 +79,8 @@ def steady(corpus: Corpus, repeat: int, folder: Path) -> Rows:
         with Engine() as engine:
             engine.transcribe(corpus.paths[:8])
             started = time.perf_counter()
-            engine.transcribe(corpus.paths * min(repeat, 8))
-            return corpus.seconds * min(repeat, 8) / (time.perf_counter() - started)
+            engine.transcribe(corpus.paths * min(repeat, 4))
+            return corpus.seconds * min(repeat, 4) / (time.perf_counter() - started)
 
     before, run, after = (
         library(),

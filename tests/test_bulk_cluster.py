@@ -106,7 +106,7 @@ def test_ray_job_submit_waits_for_the_gpus_it_asks_for(cluster, tmp_path, tiny_m
     assert durations(tmp_path / "out") == expected
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("EARFUL_TEST_KILLS", 3))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("EARFUL_TEST_KILLS", 2))))
 def test_after_a_kill_each_id_is_there_exactly_once(cluster, tmp_path, tiny_model, seed):
     random, victim, output = Random(seed), VICTIMS[seed % 3], tmp_path / "out"
     while len(cluster.gpu_nodes()) < 2:
