@@ -122,7 +122,7 @@ def test_after_a_kill_each_id_is_there_exactly_once(cluster, tmp_path, tiny_mode
     wait_until(lambda: set(output.glob("part-*")) - before if seed < 3 else cluster.actors())
     time.sleep(random.uniform(0, 1 if seed < 3 else 6))
     assert job.poll() is None, job.log()
-    actor = random.choice(cluster.actors())
+    actor = random.choice(wait_until(cluster.actors))
     {"driver": job, "actor": actor, "node": actor.parent()}[victim].kill()
     if victim == "driver":
         job.wait()
