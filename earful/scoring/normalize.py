@@ -1,6 +1,7 @@
 """Making a transcript and its reference comparable, as the Open ASR Leaderboard does."""
 
 import re
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -29,8 +30,10 @@ def guess_language(references: Sequence[str]) -> str:
 def normalizer(language: str | None) -> Callable[[str], str]:
     """With None, only the spaces are made alike."""
     from num2words import num2words
-    from whisper_normalizer.basic import BasicTextNormalizer
-    from whisper_normalizer.english import EnglishTextNormalizer
+
+    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):  # One of its docstrings has a stray escape.
+        from whisper_normalizer.basic import BasicTextNormalizer
+        from whisper_normalizer.english import EnglishTextNormalizer
 
     if language is None:
         return lambda text: " ".join(text.split())
