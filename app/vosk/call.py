@@ -12,10 +12,9 @@ from earful.engine.prepare import Span
 from earful.engine.scheduler import Turn, Urgency
 from earful.errors import SetupError
 from earful.live.pcm import Pcm
-from earful.live.stream import MOST_BUFFERED, Stream
+from earful.live.stream import MOST_BUFFERED, SLICE_BYTES, Stream
 from earful.results import Word
 
-_SLICE_BYTES = 1 << 16
 _LEAST_TO_DETECT = 3
 """Frames. A batch for every 20 ms of each stream would cost more than it gains."""
 _PATIENCE = 0.8
@@ -46,11 +45,11 @@ class Call:
     async def hear(self, frame: bytes) -> str:
         stream, pcm = self._stream, self._pcm or Pcm(round(self._config.sample_rate))
         self._pcm, has_final = pcm, False
-        for at in range(0, len(frame), _SLICE_BYTES):
+        for at in range(0, len(frame), SLICE_BYTES):
             while stream.buffered > MOST_BUFFERED:
                 await self._next_step()
                 has_final |= self._take_finals(every=False)
-            stream.add(pcm.feed(frame[at : at + _SLICE_BYTES]))
+            stream.add(pcm.feed(frame[at : at + SLICE_BYTES]))
         seconds = pcm.seconds_in(len(frame))
         self._service.metrics.audio_seconds.inc(seconds)
         is_long = seconds >= _LONG_FRAME_SECONDS

@@ -26,6 +26,8 @@ from earful.results import Transcript
 
 MOST_BUFFERED = 120 * RATE
 """A driver gives no more audio while this much awaits its final."""
+SLICE_BYTES = 1 << 16
+"""It gives a large frame in slices, so that the limit holds within one too."""
 
 _DETECTED_AT_ONCE = 250
 _PARTIAL_SECONDS = 0.9

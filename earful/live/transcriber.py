@@ -13,11 +13,9 @@ from earful.engine.engine import Engine
 from earful.engine.scheduler import Turn
 from earful.errors import AudioError
 from earful.live.pcm import Pcm
-from earful.live.stream import MOST_BUFFERED, Stream
+from earful.live.stream import MOST_BUFFERED, SLICE_BYTES, Stream
 from earful.models.speech_detector import SpeechDetector
 from earful.results import Transcript
-
-_SLICE_BYTES = 1 << 16
 
 
 @cache
@@ -45,8 +43,8 @@ class LiveTranscriber:
     def feed(self, audio: bytes | np.ndarray[Any, Any]) -> list[Transcript]:
         """Takes 16-bit PCM or an array of samples, and returns the utterances that are ready, without waiting."""
         data, finals = _as_pcm(audio), list[Transcript]()
-        for at in range(0, len(data), _SLICE_BYTES):
-            self._add(self._pcm.feed(data[at : at + _SLICE_BYTES]))
+        for at in range(0, len(data), SLICE_BYTES):
+            self._add(self._pcm.feed(data[at : at + SLICE_BYTES]))
             finals += self._finals(leave=MOST_BUFFERED)
         return finals + list(self._finals(leave=MOST_BUFFERED))
 
