@@ -6,30 +6,33 @@ import time
 from prometheus_client import Metric
 
 from app.metrics import ModelMetrics
+from app.offer import first_choices
 from earful.engine.actor import ModelActor
-from earful.engine.listen import Heard
-from earful.engine.prepare import Span
-from earful.engine.scheduler import Turn
+from earful.engine.tasks import Turn
 from earful.errors import DeviceError
-from earful.options import EngineOptions
+from earful.models.catalog import Choice
+from earful.models.listening import Heard, Span
+from earful.options import ServeOptions
 
 _HUNG_SECONDS = 120
 """A batch takes seconds at most."""
 
 
 class Model(ModelActor):
-    def __init__(self, options: EngineOptions) -> None:
+    def __init__(self, options: ServeOptions) -> None:
         self._metrics = ModelMetrics()
         self._calls, self._last_progress = 0, time.monotonic()
-        super().__init__(options, self._observe)
+        super().__init__(options, first_choices(options), self._observe)
 
-    async def infer(self, spans: list[tuple[Span, Turn]]) -> list[list[Heard]]:
+    async def infer(self, choice: Choice, spans: list[tuple[Span, Turn]]) -> list[list[Heard]]:
         """Cancelling the call takes the spans out of the queue."""
+        if not self._workers.has(choice):
+            await asyncio.to_thread(self._workers.get, choice)
         if not self._calls:
             self._last_progress = time.monotonic()
         self._calls += 1
         try:
-            return await asyncio.gather(*(asyncio.wrap_future(self.submit(*span)) for span in spans))
+            return await asyncio.gather(*(asyncio.wrap_future(self.submit(choice, *span)) for span in spans))
         finally:
             self._calls -= 1
 

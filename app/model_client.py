@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 from ray import serve
 from ray.serve.handle import DeploymentHandle
 
+from app.offer import no_speaker_model
 from app.refusal import Refusal
 from earful.audio.samples import RATE
-from earful.engine.listen import Heard
-from earful.engine.prepare import Span
-from earful.engine.scheduler import Turn, Urgency
+from earful.engine.tasks import Turn, Urgency
+from earful.models.catalog import Choice
+from earful.models.listening import Heard, Span
+from earful.ray_cluster import setup_error_in
 
 log = logging.getLogger("ray.serve")
 
@@ -40,7 +42,7 @@ class ModelClient:
         self._silent_since: float | None = None
         self._ping: asyncio.Task[bool] | None = None
         # A size function that raises, or a clip larger than a batch, would stop Serve's loop for good.
-        batched: Any = serve.batch(
+        self._batched: Any = serve.batch(
             max_batch_size=call_seconds * RATE,
             batch_size_fn=lambda orders: (
                 min(orders[0].span.length, call_seconds * RATE) + sum(order.span.length for order in orders[1:])
@@ -48,19 +50,22 @@ class ModelClient:
             batch_wait_timeout_s=0,
             max_concurrent_batches=calls,
         )
-        self._gatherers = [batched(self._gathering()) for _ in Urgency]  # No final queues behind a partial.
+        self._gatherers: dict[tuple[Choice, Urgency], Any] = {}
+        """No final queues behind a partial, and no quick model's clip behind a slow one's."""
 
-    async def infer(self, span: Span, turn: Turn) -> list[Heard]:
+    async def infer(self, choice: Choice, span: Span, turn: Turn) -> list[Heard]:
         """Run it as a task of its own. Parts of long recordings travel alone, since a call's results come together."""
         if len(span.pieces) > 1:
-            return (await self._call([(span, turn)]))[0]
+            return (await self._call(choice, [(span, turn)]))[0]
         waiter = asyncio.current_task()
         assert waiter
-        heard: list[Heard] = await self._gatherers[turn.urgency](_Order(span, turn, waiter))
+        if (key := (choice, turn.urgency)) not in self._gatherers:
+            self._gatherers[key] = self._batched(self._gathering(choice))
+        heard: list[Heard] = await self._gatherers[key](_Order(span, turn, waiter))
         return heard
 
     async def is_gathering(self) -> bool:
-        return all([await gatherer._is_batching_task_alive() for gatherer in self._gatherers])
+        return all([await gatherer._is_batching_task_alive() for gatherer in list(self._gatherers.values())])
 
     async def model_answers(self) -> bool:
         """Callers share one question."""
@@ -68,9 +73,9 @@ class ModelClient:
             self._ping = asyncio.create_task(self._ask())
         return await asyncio.shield(self._ping)
 
-    def _gathering(self) -> Any:
+    def _gathering(self, choice: Choice) -> Any:
         async def gather(orders: list[_Order]) -> list[Any]:
-            call = asyncio.create_task(self._call([order[:2] for order in orders]))
+            call = asyncio.create_task(self._call(choice, [order[:2] for order in orders]))
             # Serve lets a batch run on after all its callers have left.
             waiters = asyncio.gather(*(order.waiter for order in orders), return_exceptions=True)
             waiters.add_done_callback(lambda _: call.cancel())
@@ -79,15 +84,17 @@ class ModelClient:
 
         return gather
 
-    async def _call(self, spans: list[tuple[Span, Turn]]) -> list[list[Heard]]:
-        size = sum(piece.samples.nbytes for span, _ in spans for piece in span.pieces)
+    async def _call(self, choice: Choice, spans: list[tuple[Span, Turn]]) -> list[list[Heard]]:
+        size = sum(piece.samples.nbytes for span, _ in spans for piece in (*span.pieces, *span.recalled))
         handle = self._by_grpc if size < _GRPC_BYTES else self._by_store
         for pause in _RETRY_PAUSES:
             if self._has_given_up() and not await self.model_answers():
                 break
             try:
-                return await self._while_model_answers(handle.infer.remote(spans))
+                return await self._while_model_answers(handle.infer.remote(choice, spans))
             except Exception as error:  # A lost replica shows as one of many errors of Ray's and gRPC's.
+                if cause := setup_error_in(error):  # Only the speaker model loads late.
+                    raise no_speaker_model(cause) from None
                 log.warning("A call to the model failed: %r", error)
                 await asyncio.sleep(pause)
         raise Refusal("unavailable", "No model replica is answering. Try again shortly.")

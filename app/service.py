@@ -1,6 +1,5 @@
 """The parts of an ingress replica that its routes share."""
 
-from pathlib import Path
 from typing import Any
 
 from ray.serve.handle import DeploymentHandle
@@ -9,21 +8,19 @@ from app.access import Access
 from app.admission import Admission
 from app.metrics import IngressMetrics
 from app.model_client import ModelClient
+from app.offer import Offer
+from app.recordings import Recordings
 from app.sizing import Sizing
-from app.transcriber import Transcriber
 from app.vosk.detection import Detection
-from earful.models.catalog import open_model
 from earful.options import ServeOptions
 
 
 class Service:
     def __init__(self, options: ServeOptions, access: Access, sizing: Sizing, models: "DeploymentHandle[Any]") -> None:
         self.options, self.access, self.sizing, self.models = options, access, sizing, models
-        self.model = open_model(options.model)
-        self.model_name = Path(options.model).name if Path(options.model).is_absolute() else options.model
-        """What clients call it. They are not told where a folder is."""
+        self.offer = Offer(options)
         self.client = ModelClient(models, sizing.call_seconds, sizing.calls)
-        self.transcriber = Transcriber(self.model, self.client, sizing)
+        self.recordings = Recordings(self.client, sizing)
         self.admission = Admission(options, sizing.streams if options.max_streams is None else options.max_streams)
         self.detection = Detection()
         self.metrics = IngressMetrics()

@@ -12,7 +12,7 @@ def difference_interval(errors: np.ndarray, baseline: np.ndarray, words: np.ndar
     return np.percentile(100 * (errors - baseline)[draws].sum(1) / words[draws].sum(1), [2.5, 97.5])
 
 
-def simulated(precision: str) -> tuple[str, systems.Transcriber]:
+def simulated(precision: str) -> tuple[str, systems.Runnable]:
     """A GPU precision's rounding on the CPU: the twins round wherever the kernels do, and more."""
     from unittest.mock import patch
 

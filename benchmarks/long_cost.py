@@ -2,10 +2,8 @@
 
 import tempfile
 import time
-from collections.abc import Generator
 from pathlib import Path
 from statistics import median
-from typing import Any
 from unittest.mock import patch
 
 import numpy as np
@@ -14,13 +12,8 @@ import soundfile
 from benchmarks.corpus import new_parser, print_table, read_corpus
 from benchmarks.startup import measure
 from earful import Engine
-from earful.audio.cut import Piece
 from earful.audio.samples import RATE
-from earful.engine.listen import Heard, Transcribe
-
-
-def listen_once(piece: Piece, _: object) -> Generator[Transcribe, Any, Heard]:
-    return Heard(piece.start, len(piece.samples), piece.channel, (yield Transcribe(piece.samples)), [])
+from earful.models.recovery import glance
 
 
 def speeds(clips: list[np.ndarray], speech: np.ndarray) -> None:
@@ -33,7 +26,9 @@ def speeds(clips: list[np.ndarray], speech: np.ndarray) -> None:
 
     def bare(sources: list[np.ndarray]) -> float:
         with (
-            patch("earful.engine.worker.listen", listen_once),
+            patch(
+                "earful.models.parakeet.listen_closely", lambda piece, _speller, guide, _attempts: glance(piece, guide)
+            ),
             patch("earful.models.spelling.Speller.words", lambda *_: []),
         ):
             return speed(sources)

@@ -1,7 +1,5 @@
 """Throughput and the latency of one clip, from arrays in memory to text, beside transformers."""
 
-from statistics import median
-
 from benchmarks import systems
 from benchmarks.corpus import new_parser, print_table, read_corpus
 
@@ -15,19 +13,9 @@ def main() -> None:
     corpus = read_corpus(arguments.manifest, arguments.repeat)
     kinds = [(systems.transformers, "bfloat16"), *((systems.earful, precision) for precision in arguments.precisions)]
     rivals = [systems.System(arguments.manifest, arguments.repeat, *kind) for kind in kinds]
-    for rival in rivals:
-        rival.run(count=32 * arguments.repeat**2)
-    # Interleaved, since a machine's speed drifts.
-    runs = [[rival.run() for rival in rivals] for _ in range(arguments.runs)]
-    rows = []
-    for number, rival in enumerate(rivals):
-        speed = median(corpus.seconds / run[number][0] for run in runs)
-        ratio = median(run[0][0] / run[number][0] for run in runs)
-        latency = median(rival.run_one(7) for _ in range(21))
-        wer = corpus.wer(runs[-1][number][1])
-        rows.append([rival.name, f"{speed:,.1f}", f"{ratio:.2f}", f"{wer:.2f}", f"{latency * 1000:.1f}"])
+    results = systems.race(rivals, corpus.seconds, 32 * arguments.repeat**2, arguments.runs)
     print(f"{len(corpus.clips)} clips, {corpus.seconds:.0f} s, median of {arguments.runs} runs")
-    print_table(["System", "Times real time", "Against the peer", "WER %", "One 7 s clip, ms"], rows)
+    print_table([*systems.RACE_HEADER, "WER %"], [[*row, f"{corpus.wer(texts):.2f}"] for row, texts in results])
 
 
 if __name__ == "__main__":

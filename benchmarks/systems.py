@@ -5,7 +5,10 @@ import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
+from statistics import median
+from typing import Any
 
 import numpy as np
 
@@ -13,17 +16,27 @@ from benchmarks.corpus import read_corpus
 from earful.audio.samples import RATE
 from earful.options import DEFAULT_MODEL
 
-Transcriber = Callable[[list[np.ndarray]], list[str]]
+Runnable = Callable[[list[np.ndarray]], list[Any]]
+"""From clips to their texts or vectors."""
+
+RACE_HEADER = ["System", "Times real time", "Against the peer", "One 7 s clip, ms"]
 
 
-def earful(precision: str) -> tuple[str, Transcriber]:
+def in_sorted_batches(run: Runnable, size: int, clips: list[np.ndarray]) -> list[Any]:
+    order, results = sorted(range(len(clips)), key=lambda number: len(clips[number])), {}
+    for numbers in (order[first : first + size] for first in range(0, len(order), size)):
+        results.update(zip(numbers, run([clips[number] for number in numbers]), strict=True))
+    return [results[number] for number in range(len(clips))]
+
+
+def earful(precision: str) -> tuple[str, Runnable]:
     from earful import Engine
 
     engine = Engine(precision=precision)
     return f"Earful {engine.precision}", lambda clips: [result.text for result in engine.transcribe(clips)]
 
 
-def transformers(dtype: str, batch_size: int | None = None) -> tuple[str, Transcriber]:
+def transformers(dtype: str, batch_size: int | None = None) -> tuple[str, Runnable]:
     """At its best: batches of clips sorted by length."""
     import torch
     from transformers import AutoProcessor, ParakeetForTDT, logging
@@ -36,28 +49,25 @@ def transformers(dtype: str, batch_size: int | None = None) -> tuple[str, Transc
     model = ParakeetForTDT.from_pretrained(DEFAULT_MODEL, dtype=getattr(torch, dtype)).to(device)
 
     def transcribe(clips: list[np.ndarray]) -> list[str]:
-        order, texts = sorted(range(len(clips)), key=lambda number: len(clips[number])), {}
-        for numbers in (order[first : first + size] for first in range(0, len(order), size)):
-            inputs = processor([clips[number] for number in numbers], sampling_rate=RATE, return_tensors="pt")
-            tokens = model.generate(**inputs.to(device, model.dtype)).sequences
-            texts.update(zip(numbers, processor.batch_decode(tokens, skip_special_tokens=True), strict=True))
-        return [texts[number] for number in range(len(clips))]
+        inputs = processor(clips, sampling_rate=RATE, return_tensors="pt")
+        tokens = model.generate(**inputs.to(device, model.dtype)).sequences
+        return processor.batch_decode(tokens, skip_special_tokens=True)
 
-    return f"transformers {dtype}, batch {size}", transcribe
+    return f"transformers {dtype}, batch {size}", partial(in_sorted_batches, transcribe, size)
 
 
-_transcribe: Transcriber
+_transcribe: Runnable
 _clips: list[np.ndarray]
 
 
-def _load(manifest: Path, repeat: int, system: Callable[..., tuple[str, Transcriber]], *settings: object) -> str:
+def _load(manifest: Path, repeat: int, system: Callable[..., tuple[str, Runnable]], *settings: object) -> str:
     global _transcribe, _clips
     _clips = read_corpus(manifest, repeat).clips
     name, _transcribe = system(*settings)
     return name
 
 
-def _run(count: int | None, samples: int | None) -> tuple[float, list[str]]:
+def _run(count: int | None, samples: int | None) -> tuple[float, list[Any]]:
     clips = [max(_clips, key=len)[:samples]] if samples else _clips[:count]
     started = time.perf_counter()
     texts = _transcribe(clips)
@@ -69,9 +79,26 @@ class System:
         self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         self.name: str = self._process.submit(_load, manifest, repeat, *system).result()
 
-    def run(self, count: int | None = None) -> tuple[float, list[str]]:
-        """The seconds taken for the first `count` clips or all, and their texts."""
+    def run(self, count: int | None = None) -> tuple[float, list[Any]]:
+        """The seconds taken for the first `count` clips or all, and their results."""
         return self._process.submit(_run, count, None).result()
 
     def run_one(self, seconds: float) -> float:
         return self._process.submit(_run, None, int(seconds * RATE)).result()[0]
+
+
+def race(
+    rivals: list[System], seconds: float, warm_up: int, runs: int, lone_runs: int = 21
+) -> list[tuple[list[str], list[Any]]]:
+    """Each rival's row under `RACE_HEADER`, and its results. The peer is the first."""
+    for rival in rivals:
+        rival.run(warm_up)
+    # Interleaved, since a machine's speed drifts.
+    rounds = [[rival.run() for rival in rivals] for _ in range(runs)]
+    rows = []
+    for number, rival in enumerate(rivals):
+        speed = median(seconds / each[number][0] for each in rounds)
+        ratio = median(each[0][0] / each[number][0] for each in rounds)
+        latency = median(rival.run_one(7) for _ in range(lone_runs))
+        rows.append(([rival.name, f"{speed:,.1f}", f"{ratio:.2f}", f"{latency * 1000:.1f}"], rounds[-1][number][1]))
+    return rows

@@ -1,10 +1,10 @@
-"""Earful: speech-to-text at the speed of the hardware."""
+"""Earful: speech-to-text and speaker embeddings at the speed of the hardware."""
 
 import os
 from typing import TYPE_CHECKING, Any
 
-from earful.errors import DeviceError, EarfulError, SetupError
-from earful.results import Segment, Transcript, Word
+from earful.errors import AudioError, DeviceError, EarfulError, SetupError
+from earful.results import Embedding, Segment, Transcript, Word
 
 if TYPE_CHECKING:
     from earful.engine.engine import Engine
@@ -13,7 +13,17 @@ if TYPE_CHECKING:
 # another program uses a core they spin for a teammate that is not running: a clip takes 20 times as long.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
-__all__ = ["DeviceError", "EarfulError", "Engine", "Segment", "SetupError", "Transcript", "Word"]
+__all__ = [
+    "AudioError",
+    "DeviceError",
+    "EarfulError",
+    "Embedding",
+    "Engine",
+    "Segment",
+    "SetupError",
+    "Transcript",
+    "Word",
+]
 
 
 def __getattr__(name: str) -> Any:

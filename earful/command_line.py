@@ -5,12 +5,12 @@ import inspect
 import logging
 import sys
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
 from earful.errors import EarfulError, SetupError
-from earful.options import EngineOptions
+from earful.options import SETTINGS_OF
 
 INPUT_FAILED, WRONG_CALL = 1, 2
 
@@ -30,15 +30,20 @@ def print_in_utf8() -> None:
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
-    """Make a command of a function, with a flag for each field of its `options` parameter, if it has one."""
+    """Make a command of a function, with a flag for each field of its `options` parameter, if it has one.
+
+    Where that is annotated with a task, the help leaves out the other task's flags.
+    """
     parameters = dict(inspect.signature(function).parameters)
-    model: type[EngineOptions] | None = parameters.pop("options").annotation if "options" in parameters else None
+    declared = parameters.pop("options").annotation if "options" in parameters else None
+    model, task = get_args(declared) or (declared, None)
+    hidden = {name for other, names in SETTINGS_OF.items() if task not in (None, other) for name in names}
     flags = [
         inspect.Parameter(
             name,
             inspect.Parameter.KEYWORD_ONLY,
             default=field.default,
-            annotation=Annotated[field.annotation, typer.Option(help=field.description)],
+            annotation=Annotated[field.annotation, typer.Option(help=field.description, hidden=name in hidden)],
         )
         for name, field in (model.model_fields if model else {}).items()
     ]

@@ -8,6 +8,10 @@ class EarfulError(Exception):
 class SetupError(EarfulError):
     """A setting, model, device or folder cannot be used. Nothing was transcribed."""
 
+    def __init__(self, message: str, setting: str | None = None) -> None:
+        super().__init__(message)
+        self.setting = setting
+
 
 class AudioError(EarfulError):
     """One input cannot be transcribed. Callers get it as that input's `error`, never raised."""

@@ -8,17 +8,34 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from earful.errors import SetupError
 
 DEFAULT_MODEL = "nvidia/parakeet-tdt-0.6b-v3"
+DEFAULT_SPEAKER_MODEL = "iic/speech_campplus_sv_zh_en_16k-common_advanced"
 
+Task = Literal["transcribe", "embed"]
 Precision = Literal["auto", "fp32", "bf16", "fp16", "fp8", "int8"]
 
 
-class TranscribeOptions(BaseModel):
+SETTINGS_OF: dict[Task, set[str]] = {
+    "transcribe": {"model", "language", "channels", "prompt", "translate", "word_times"},
+    "embed": {"speaker_model", "remove_silence"},
+}
+"""Those that mean nothing for the other task."""
+
+
+class CallOptions(BaseModel):
     """The settings that may differ from call to call."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    language: str | None = Field(None, description="The language spoken, as a code such as de. Default: any.")
+    language: str | None = Field(
+        None, description="The language spoken, as a code such as de. Default: any, or detected."
+    )
     channels: Literal["mix", "split"] = Field("mix", description="split transcribes each channel apart.")
+    prompt: str | None = Field(
+        None, max_length=100_000, description="For Whisper: text to go on from, which sets spellings and style."
+    )
+    translate: bool = Field(False, description="For Whisper: give English text for speech in any language.")
+    word_times: bool = Field(True, description="Give words and segments with their times, as well as the text.")
+    remove_silence: bool = Field(True, description="Leave pauses of over a second out of a speaker embedding.")
     max_hours: float = Field(24, gt=0, description="A longer recording is refused.")
 
     @field_validator("language")
@@ -36,14 +53,20 @@ class TranscribeOptions(BaseModel):
             reason = problem["msg"].removeprefix("Value error, ")
             if problem["type"] == "extra_forbidden":
                 reason = f"no such setting; there are {', '.join(cls.model_fields)}"
-            raise SetupError(f"{problem['loc'][0]}={problem['input']}: {reason}") from None
+            raise SetupError(
+                f"{problem['loc'][0]}={str(problem['input'])[:100]}: {reason}", str(problem["loc"][0])
+            ) from None
 
-    def for_call(self, changes: dict[str, Any]) -> "TranscribeOptions":
-        return TranscribeOptions.parse(self.model_dump(include=set(TranscribeOptions.model_fields)) | changes)
+    def for_call(self, changes: dict[str, Any]) -> "CallOptions":
+        return CallOptions.parse(self.model_dump(include=set(CallOptions.model_fields)) | changes)
 
 
-class EngineOptions(TranscribeOptions):
+class EngineOptions(CallOptions):
     model: str = Field(DEFAULT_MODEL, description="A Hugging Face model name, or a folder that holds one.")
+    speaker_model: str | None = Field(
+        None,
+        description="A CAM++ checkpoint's hub name, file or folder. Default: 3D-Speaker's Chinese and English one.",
+    )
     device: str = Field("auto", description="auto (a GPU where there is one), cpu, cuda or cuda:N.")
     precision: Precision = Field("auto", description="auto is the fastest on this device that keeps the accuracy.")
     batch_seconds: float | None = Field(
@@ -51,10 +74,10 @@ class EngineOptions(TranscribeOptions):
     )
     threads: int | None = Field(None, ge=1, le=1024, description="CPU threads for the model. Default: every core.")
 
-    @field_validator("model", mode="before")
+    @field_validator("model", "speaker_model", mode="before")
     @classmethod
-    def _accept_paths(cls, model: object) -> str:
-        return str(model)
+    def _accept_paths(cls, model: object) -> str | None:
+        return None if model is None else str(model)
 
     @field_validator("device", mode="before")
     @classmethod
@@ -95,11 +118,13 @@ class ManifestOptions(BaseModel):
 
 
 class BulkOptions(ManifestOptions, ClusterOptions):
+    task: Task = Field("transcribe", description="embed gives each input a speaker embedding.")
     data_cpus: int | None = Field(None, ge=1, description="The cores that read and decode. Default: the spare ones.")
     retry_failed: bool = Field(False, description="Do the inputs that failed in an earlier run again.")
 
 
 class ServeOptions(ClusterOptions):
+    more_models: str = Field("", description="Other speech models for requests to choose, with commas between them.")
     host: str = Field("127.0.0.1", description="The address to listen on. Any other needs EARFUL_API_KEY or no_auth.")
     port: int = Field(8000, ge=1, le=65535, description="The port to listen on.")
     no_auth: bool = Field(False, description="Serve other machines even though EARFUL_API_KEY is not set.")
@@ -116,3 +141,12 @@ class ServeOptions(ClusterOptions):
     ingress_replicas: int | None = Field(
         None, ge=1, le=1000, description="The processes that take requests and decode them. Default: by the cores."
     )
+
+    @field_validator("more_models", mode="before")
+    @classmethod
+    def _accept_lists(cls, names: object) -> object:
+        return ",".join(map(str, names)) if isinstance(names, list | tuple) else names
+
+    @property
+    def more_model_names(self) -> list[str]:
+        return [name.strip() for name in self.more_models.split(",") if name.strip()]

@@ -10,7 +10,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from unittest.mock import patch
 
@@ -19,8 +18,8 @@ from ray._private import ray_constants, services
 from ray._private.node import Node
 
 from earful.errors import SetupError
-from earful.models.catalog import open_model
-from earful.options import ClusterOptions
+from earful.models.catalog import from_anywhere
+from earful.options import ClusterOptions, ServeOptions
 
 Options = TypeVar("Options", bound=ClusterOptions)
 
@@ -125,15 +124,17 @@ def _end_with_ray(node: Node) -> None:
 
 
 def for_workers(options: Options) -> Options:
-    """Check the model before any Ray starts, and name it so that a process in any folder finds it."""
+    """Check the device before any Ray starts, and name the models so that a process in any folder finds them."""
     if ":" in options.device:
         raise SetupError(f"device={options.device}: Ray assigns the GPUs. Choose among them with CUDA_VISIBLE_DEVICES.")
     if options.gpus and options.device == "cpu":
         raise SetupError(f"gpus={options.gpus} and device=cpu contradict each other.")
-    model = open_model(options.model)
-    model.languages.script(options.language)
-    folder = model.folder
-    return options.model_copy(update={"model": str(folder)}) if Path(options.model).expanduser().is_dir() else options
+    names = {"model": from_anywhere(options.model)}
+    if options.speaker_model:
+        names["speaker_model"] = from_anywhere(options.speaker_model)
+    if isinstance(options, ServeOptions):
+        names["more_models"] = ",".join(map(from_anywhere, options.more_model_names))
+    return options.model_copy(update=names)
 
 
 def place_model(options: ClusterOptions, can_grow: bool) -> Placement:
@@ -148,12 +149,19 @@ def place_model(options: ClusterOptions, can_grow: bool) -> Placement:
     return Placement(counts[0], counts[-1] if can_grow else min(counts[-1], present), on_gpu=True)
 
 
+def setup_error_in(error: Exception) -> SetupError | None:
+    """An actor's or a task's, which Ray may pass on only as text in a traceback."""
+    if message := re.search(r"errors\.SetupError: (.+)", str(error)):
+        return SetupError(message[1])
+    return error if isinstance(error, SetupError) else None
+
+
 @contextmanager
 def actor_setup_errors() -> Iterator[None]:
-    """Raise an actor's `SetupError` as itself. Ray passes it on only as text in a traceback."""
+    """Raise an actor's `SetupError` as itself."""
     try:
         yield
     except Exception as error:
-        if message := re.search(r"errors\.SetupError: (.+)", str(error)):
-            raise SetupError(message[1]) from None
+        if cause := setup_error_in(error):
+            raise cause from None
         raise

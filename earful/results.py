@@ -3,6 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+import numpy.typing as npt
+
+from earful.errors import AudioError
+
 
 class Word(NamedTuple):
     word: str
@@ -43,6 +48,30 @@ class Transcript:
             "segments": list(map(_fields, self.segments)),
             "warnings": list(self.warnings),
         }
+
+
+@dataclass(frozen=True, eq=False)
+class Embedding:
+    id: str
+    duration: float = 0.0
+    speech_duration: float = 0.0
+    """The seconds that went into it."""
+    embedding: npt.NDArray[np.float32] | None = None
+    """As the network gives it, not scaled to unit length."""
+    warnings: tuple[str, ...] = ()
+    error: str | None = None
+
+    def similarity(self, other: "Embedding") -> float:
+        """The cosine, from -1 to 1. Raises `AudioError` if either has no vector."""
+        if self.embedding is None or other.embedding is None:
+            failed = self if self.embedding is None else other
+            raise AudioError(f"{failed.id}: {failed.error}")
+        lengths = np.linalg.norm(self.embedding) * np.linalg.norm(other.embedding)
+        return float(np.clip(self.embedding @ other.embedding / lengths, -1, 1))
+
+    def as_dict(self) -> dict[str, Any]:
+        vector = None if self.embedding is None else self.embedding.tolist()
+        return vars(self) | {"embedding": vector, "warnings": list(self.warnings)}
 
 
 def _fields(part: Word | Segment) -> dict[str, Any]:

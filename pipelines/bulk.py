@@ -14,7 +14,7 @@ def bulk(
     output: Annotated[str, typer.Argument(help="A folder for the Parquet files: a new one, or one to resume.")],
     options: BulkOptions,
 ) -> None:
-    """Transcribe many recordings to Parquet with Ray Data, on every GPU of the cluster."""
+    """Transcribe or embed many recordings, to Parquet with Ray Data, on every GPU of the cluster."""
     from pipelines.job import run_job
 
     if run_job(input, output, options):

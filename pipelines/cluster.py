@@ -42,7 +42,7 @@ def wait_for_gpus(placement: Placement) -> None:
 
 
 def check_nodes(inputs: list[Input], stores: Stores, model: str) -> None:
-    """Each other node must see some of the files as the driver does, and the model if that is a folder."""
+    """Each other node must see some of the files as the driver does, and the model if that is on a disk."""
     found = [(each.item.audio.location, each.stamp) for each in inputs if each.stamp]
     sizes = {location: stamp.size for location, stamp in found[:: len(found) // _SAMPLED + 1]}
     check = ray.remote(num_cpus=0)(_check_node)
@@ -63,7 +63,7 @@ def _check_node(sizes: dict[str, int], stores: Stores, model: str) -> None:
     for (location, size), stamp in zip(sizes.items(), stamps, strict=True):
         if stamp is None or stamp.size != size:
             raise unshared(location)
-    if os.path.isabs(model) and not os.path.isdir(model):
+    if os.path.isabs(model) and not os.path.exists(model):
         raise unshared(model)
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 
 from earful.audio.samples import RATE
-from earful.engine.listen import Heard
 from earful.formats.output.folder import Output
+from earful.models.listening import Heard
 from pipelines.plan import Plan
 from pipelines.shares import likely_seconds
 from pipelines.stages import Delivery, Part, Stages

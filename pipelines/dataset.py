@@ -61,7 +61,7 @@ def deliveries(shares: list[bytes], stages: Stages, placement: Placement, data_c
         )
         .map_batches(
             ModelActor,
-            fn_constructor_args=[stages.reader.options],
+            fn_constructor_args=[stages.reader.options, [stages.reader.choice]],
             batch_format="pyarrow",
             batch_size=1,
             compute=actors,

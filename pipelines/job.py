@@ -6,6 +6,7 @@ import time
 from importlib.metadata import version
 from typing import Any
 
+import pyarrow as pa
 import ray
 
 from earful import ray_cluster
@@ -14,8 +15,9 @@ from earful.errors import EarfulError, SetupError
 from earful.formats.manifests import read_inputs
 from earful.formats.output.folder import Output
 from earful.formats.output.references import clips_to_score
-from earful.models.catalog import open_model, revision_of
-from earful.options import BulkOptions
+from earful.formats.output.schema import embedding_schema, transcript_schema
+from earful.models.catalog import Choice, open_speaker_model, revision_of
+from earful.options import SETTINGS_OF, BulkOptions
 from earful.scoring.errors import score
 from earful.stores import Stores
 from pipelines.cluster import check_nodes, choose_sizing, wait_for_gpus
@@ -28,8 +30,6 @@ from pipelines.shares import pack, share_out
 from pipelines.stages import Stages
 
 _RAYS_COPY = "/runtime_resources/working_dir_files/"
-_SETTINGS = {"language", "channels", "precision"}
-"""Those that change a transcript."""
 _FAILURES_SHOWN = 3
 _LONGEST_SPAN_SECONDS = 600
 
@@ -43,6 +43,7 @@ def run_job(given_input: str, given_output: str, options: BulkOptions) -> int:
     gc.set_threshold(1_000_000)  # There may be millions of small tuples, none of them garbage.
     items = read_inputs(source, options, stores)
     options = ray_cluster.for_workers(options)
+    Choice.of(options, options.task).open().check(options)
     with output.claimed():
         record = _record(output, options)
         plan = make_plan(items, output, stores, options.retry_failed)
@@ -58,16 +59,17 @@ def run_job(given_input: str, given_output: str, options: BulkOptions) -> int:
             output.write_record(record | {"finished": True})
     if failures:
         say(f"{failures:,} of the inputs failed. The `error` column has each cause, and --retry-failed redoes them.")
-    if referenced := {item.id for item in items if item.reference}:
+    if options.task == "transcribe" and (referenced := {item.id for item in items if item.reference}):
         say(score(clips_to_score(output, None, referenced)[0]).words.kaldi_line("WER"))
     return failures
 
 
 def _record(output: Output, options: BulkOptions) -> dict[str, Any]:
     """An output that holds rows takes no others that were made differently."""
-    settings = {"task": "transcribe"} | options.model_dump(include=_SETTINGS)
-    revision = revision_of(open_model(options.model))
+    choice, shaping = Choice.of(options, options.task), SETTINGS_OF[options.task] - {"model", "speaker_model"}
+    settings, revision = options.model_dump(include={"task", "precision", *shaping}), revision_of(choice.open())
     if (earlier := output.record()) and output.parts():
+        output.require(options.task, "This job")
         differences = [
             f"{name}={was} (not {settings.get(name)})"
             for name, was in earlier["settings"].items()
@@ -77,7 +79,13 @@ def _record(output: Output, options: BulkOptions) -> dict[str, Any]:
             differences.append(f"the model {earlier['model']} at revision {earlier['revision']} (not {revision})")
         if differences:
             raise SetupError(f"{output.location} was made with {' and '.join(differences)}. Give another output.")
-    return {"earful_version": version("earful"), "model": options.model, "revision": revision, "settings": settings}
+    return {"earful_version": version("earful"), "model": choice.name, "revision": revision, "settings": settings}
+
+
+def _schema(options: BulkOptions) -> pa.Schema:
+    if options.task == "transcribe":
+        return transcript_schema(options)
+    return embedding_schema(open_speaker_model(Choice.of(options, "embed").name).form.dimensions)
 
 
 def _run(plan: Plan, output: Output, stores: Stores, options: BulkOptions, started: float) -> int:
@@ -93,7 +101,7 @@ def _run(plan: Plan, output: Output, stores: Stores, options: BulkOptions, start
                 say("The cluster has no GPU now, so the model runs on a CPU. --gpus asks for some.")
             wait_for_gpus(placement)
             if joins:
-                check_nodes(plan.todo, stores, options.model)
+                check_nodes(plan.todo, stores, Choice.of(options, options.task).name)
             with Pace(lambda: collector.share_done, placement.fewest) as pace:
                 while collector.waiting:
                     todo = [each for each in plan.todo if each.item.id in collector.waiting]
@@ -124,7 +132,8 @@ def _one_pass(
     sizing = choose_sizing(options, placement, sum(collector.waiting.values()))
     shares = [pack(share) for share in share_out(todo, collector.waiting, sizing.share_seconds)]
     span_seconds = min(sizing.row_seconds // 4, _LONGEST_SPAN_SECONDS)
-    stages = Stages(Reader(options, stores, span_seconds, max(sizing.data_cpus // len(shares), 1)), sizing.row_seconds)
+    reader = Reader(options, stores, span_seconds, max(sizing.data_cpus // len(shares), 1))
+    stages = Stages(reader, sizing.row_seconds, _schema(options))
     collector.start_again()
     cause = "its inputs did not come back"
     try:
@@ -132,7 +141,7 @@ def _one_pass(
             collector.add(delivery, stages)
             pace.add(delivery)
     except ray.exceptions.RayError as error:
-        if "errors.SetupError: " in str(error):
+        if ray_cluster.setup_error_in(error):
             raise
         cause = str(error).strip().rpartition("\n")[2]
     if len(collector.waiting) == len(todo):

@@ -49,7 +49,7 @@ def make_plan(items: list[Item], output: Output, stores: Stores, retry_failed: b
                 continue
             if not failed and not item.has_own_id and path != as_text(item.audio.location) and stores.is_file(path):
                 raise SetupError(
-                    f"{item.origin}: {output.location} has a transcript of {path} under the same id, {name}. "
+                    f"{item.origin}: {output.location} has a result for {path} under the same id, {name}. "
                     "Give another output."
                 )
             plan.outdated[part].append(name)

@@ -9,11 +9,12 @@ from earful.audio.decode import decode
 from earful.audio.samples import RATE, Samples
 from earful.audio.segments import Segmenter
 from earful.audio.sources import Reading
-from earful.engine.prepare import Span, cut_into_spans
+from earful.engine.prepare import cut_into_spans
 from earful.errors import AudioError, SetupError
 from earful.formats.manifests.item import Audio, Stretch
-from earful.models.catalog import open_model
-from earful.options import EngineOptions
+from earful.models.catalog import Choice
+from earful.models.listening import Span
+from earful.options import BulkOptions
 from earful.stores import Stores
 from pipelines.fetch import Fetched, fetch
 from pipelines.plan import Input
@@ -47,10 +48,14 @@ def by_recording(inputs: list[Input]) -> list[list[Input]]:
 
 @dataclass(frozen=True)
 class Reader:
-    options: EngineOptions
+    options: BulkOptions
     stores: Stores
     span_seconds: int
     threads: int
+
+    @property
+    def choice(self) -> Choice:
+        return Choice.of(self.options, self.options.task)
 
     def events(self, recordings: list[list[Input]]) -> Iterator[Event]:
         """A decoder that hangs ends the process, like one that crashes."""
@@ -87,7 +92,7 @@ class Reader:
             yield End(warnings, None, offset)
 
     def _spans(self, blocks: Iterator[Samples]) -> Iterator[Span]:
-        return cut_into_spans(blocks, open_model(self.options.model), self.options.language, self.span_seconds * RATE)
+        return cut_into_spans(blocks, self.choice.open(), self.options, self.span_seconds * RATE)
 
 
 def _bounds(stretch: Stretch | None, rate: int) -> tuple[int, int | None]:

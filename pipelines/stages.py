@@ -1,7 +1,7 @@
 """The stages on either side of the model actor.
 
-Between them a row holds a bounded amount of audio: several whole inputs, or a part of a long one. The
-tokens of such parts go to the driver, so no audio is shuffled to bring them together.
+Between them a row holds a bounded amount of audio: several whole inputs, or a part of a long one. What
+is heard in such parts goes to the driver, so no audio is shuffled to bring them together.
 """
 
 import os
@@ -16,14 +16,11 @@ import ray
 
 from earful.audio.samples import RATE
 from earful.engine import columns
-from earful.engine.assemble import assemble, failed
-from earful.engine.listen import Heard
-from earful.engine.prepare import Span
 from earful.errors import SetupError
 from earful.formats.manifests.item import as_text
-from earful.formats.output.schema import schema
+from earful.formats.output.schema import as_table
 from earful.machine import keep_freed_memory
-from earful.models.catalog import open_model
+from earful.models.listening import Heard, Span
 from earful.ray_cluster import is_retry
 from earful.stores import is_uri
 from pipelines.isolation import isolated_events
@@ -56,6 +53,7 @@ class Delivery(NamedTuple):
 class Stages:
     reader: Reader
     row_seconds: int
+    schema: pa.Schema
 
     def prepare(self, share: bytes) -> Iterator[pa.Table]:
         """Run again, it gives the same rows: Ray passes over those that it already has."""
@@ -64,7 +62,8 @@ class Stages:
         _check_shared(recordings[0][0])
         events = isolated_events(self.reader, recordings) if is_retry() else self.reader.events(recordings)
         parts: list[Part] = []
-        row, samples = Span([], self.reader.options.language), 0
+        row: list[Span] = []
+        samples = 0
         for each in (each for inputs in recordings for each in inputs):
             number = pieces = 0
             while isinstance(event := next(events), Span):
@@ -73,8 +72,8 @@ class Stages:
                         parts.append(Part(each, number, pieces, None))
                         number, pieces = number + 1, 0
                     yield _row(parts, row)
-                    parts, row, samples = [], row._replace(pieces=[]), 0
-                row.pieces.extend(event.pieces)
+                    parts, row, samples = [], [], 0
+                row.append(event)
                 pieces += len(event.pieces)
                 samples += event.length
             parts.append(Part(each, number, pieces, event))
@@ -96,9 +95,11 @@ class Stages:
     def result(self, last: Part, heard: list[Heard]) -> dict[str, Any]:
         (item, stamp), end, options = last.input, last.end, self.reader.options
         assert end
-        model = open_model(options.model)
-        transcript = failed(item.id, end.error) if end.error else assemble(item.id, heard, end.warnings, model, options)
-        return transcript.as_dict() | {
+        model = self.reader.choice.open()
+        result = (
+            model.failed(item.id, end.error) if end.error else model.assemble(item.id, heard, end.warnings, options)
+        )
+        return dict(result.as_dict()) | {
             "path": as_text(item.audio.location) + " |" * (item.audio.kind == "command"),
             "recording": item.stretch and item.stretch.recording,
             "offset": end.offset,
@@ -108,7 +109,7 @@ class Stages:
         }
 
     def table(self, results: list[dict[str, Any]]) -> pa.Table:
-        return pa.Table.from_pylist(results, schema(self.reader.options))
+        return as_table(results, self.schema)
 
 
 def _check_shared(each: Input) -> None:
@@ -126,5 +127,5 @@ def unshared(path: str) -> SetupError:
     )
 
 
-def _row(parts: list[Part], span: Span) -> pa.Table:
-    return pa.table({"parts": [pickle.dumps(parts)], **columns.span_columns(span)})
+def _row(parts: list[Part], spans: list[Span]) -> pa.Table:
+    return pa.table({"parts": [pickle.dumps(parts)], **columns.span_columns(spans)})

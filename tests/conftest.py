@@ -10,7 +10,10 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Read when Triton is first imported.
 
 from earful import Engine
+from earful.models.campplus.finding import find_checkpoint
+from earful.options import DEFAULT_SPEAKER_MODEL
 from tests.support.servers import serving
+from tests.support.speaker_hub import hub, published_checkpoint
 from tests.support.tiny_model import save_tiny_model
 
 settings.register_profile("earful", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -20,6 +23,24 @@ settings.load_profile("earful")
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["EARFUL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def downloads(pytestconfig):
+    return pytestconfig.cache.mkdir("wheels")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def modelscope(downloads):
+    """No test reaches the real one."""
+    with hub(lambda: (published_checkpoint(downloads), None)) as os.environ["MODELSCOPE_ENDPOINT"]:
+        yield
+
+
+@pytest.fixture(scope="session")
+def speaker_checkpoint(downloads):
+    published_checkpoint(downloads)  # now, so that no download of the model has to wait for this one
+    return find_checkpoint(DEFAULT_SPEAKER_MODEL)
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ import subprocess
 import boto3
 import numpy as np
 import pyarrow as pa
+import pyarrow.dataset
 import pyarrow.fs
 import pytest
 from moto.server import ThreadedMotoServer
@@ -15,13 +16,13 @@ from benchmarks import simulated
 from earful.audio.cut import Piece
 from earful.audio.samples import EXAMPLE_CLIP
 from earful.engine import columns
-from earful.engine.listen import Heard
-from earful.engine.prepare import Span
 from earful.errors import SetupError
 from earful.formats.manifests.listing import files_matching
 from earful.formats.output import lock
 from earful.formats.output.folder import Output
 from earful.machine import free_port
+from earful.models.listening import Heard, Span
+from earful.options import CallOptions
 from earful.stores import Stores
 from tests.support.outputs import rows_of
 from tests.support.processes import earful, sandbox
@@ -168,14 +169,29 @@ def test_input_and_output_on_s3(folder, tiny_model, monkeypatch):
         server.stop()
 
 
+def test_embeddings_have_a_fixed_size_and_equal_the_librarys(folder, tmp_path, engine, speaker_checkpoint):
+    (folder / "silent.wav").write_bytes(encoded(np.zeros(30_000)))
+    (folder / "long.wav").write_bytes(encoded(np.tile(SPEECH, 25)))  # in several rows
+    with sandbox() as box:
+        done = earful("bulk", folder, tmp_path / "out", "--task=embed", env=box.env)
+        assert (done.returncode, "silent.wav: too little speech" in done.stderr) == (1, True), done.stderr
+        assert "is of --task embed" in earful("bulk", folder, tmp_path / "out", env=box.env).stderr
+    assert pyarrow.dataset.dataset(tmp_path / "out").schema.field("embedding").type == pa.list_(pa.float32(), 192)
+    rows = rows_of(tmp_path / "out")
+    assert np.isnan(rows.pop("silent.wav")["embedding"]).all() and len(rows) == 3
+    for name, row in rows.items():
+        np.testing.assert_allclose(row["embedding"], engine.embed(folder / name).embedding, atol=0.02)
+
+
 def test_spans_and_tokens_survive_arrow():
-    spans = [
-        Span([Piece(np.arange(5, dtype=np.int16)), Piece(SPEECH[:9:2], 5, 1)], "de"),
-        Span([]),
-        Span([Piece(SPEECH[:3])]),
+    options, pieces = CallOptions(), [Piece(np.arange(5, dtype=np.int16)), Piece(SPEECH[:9:2], 5, 1)]
+    rows = [
+        [Span(pieces, options, []), Span(pieces[1:], options, pieces)],
+        [],
+        [Span([Piece(SPEECH[:3])], options, [])],
     ]
-    table = pa.concat_tables([pa.table(columns.span_columns(span)) for span in spans]).combine_chunks()
+    table = pa.concat_tables([pa.table(columns.span_columns(row)) for row in rows]).combine_chunks()
     for first in (0, 2):
-        np.testing.assert_equal(list(columns.read_spans(table.slice(first))), spans[first:])
-    heard = [[Heard(1, 2, 3, np.ones((n, 4), np.float32), [[4, 5]]) for n in range(len(span.pieces))] for span in spans]
+        np.testing.assert_equal(list(columns.read_spans(table.slice(first), options)), rows[first:])
+    heard = [[Heard(1, 2, 3, np.ones((n, 4), np.float32), [(4, 5)]) for n in range(len(row))] for row in rows]
     np.testing.assert_equal(list(columns.read_heard(columns.with_heard(table, heard))), heard)

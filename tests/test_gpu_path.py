@@ -16,17 +16,18 @@ import torch
 
 from earful import SetupError
 from earful.engine import startup
-from earful.engine.plan import Plan
 from earful.engine.runner import Runner
 from earful.kernels.backend import Backend
+from earful.kernels.plan import Plan
 from earful.kernels.suite import TWINS
 from earful.models.catalog import open_model
+from earful.models.listening import Run
 from tests.support.batches import DEVICE
 from tests.support.speech import SPEECH
 
 pytest.importorskip("triton")
 
-PLAN = Plan(row_sizes=(32, 48), slot_sizes=(1, 3), lanes=3, steps_per_launch=2, steps_per_row=0.3)
+PLAN = Plan(row_sizes=(32, 48), budget=48, slot_sizes=(1, 3), lanes=3, steps_per_launch=2, steps_per_row=0.3)
 CLIPS = [SPEECH[start:][:length] for start, length in [(0, 30000), (9000, 5000), (40000, 21111), (70000, 9000)]]
 
 
@@ -41,18 +42,15 @@ def graphs(monkeypatch):
 @torch.inference_mode()
 def start(folder, precision="fp16"):
     model, backend = open_model(str(folder)), Backend(DEVICE, precision)
-    return startup.start_pipelined(
-        startup.load_network(model, backend), backend, PLAN, model.piece_lengths.whole
-    ), backend
+    return startup.start_pipelined(model, startup.load_network(model, backend), backend, PLAN), backend
 
 
+@torch.inference_mode()
 def transcribe(runner, clips):
     """Three batches under way at once, as on a GPU."""
-    found = []
-    with torch.inference_mode():
-        for batch in [runner.launch(clips[first::3]) for first in range(3)]:
-            found += runner.finish(batch)
-    return found
+    for first in range(3):
+        runner.launch([Run(clip, 0) for clip in clips[first::3]], clips[first::3])
+    return [tokens for _ in range(3) for _, tokens in runner.finish()]
 
 
 def assert_as_on_the_cpu(runner, folder):

@@ -8,10 +8,16 @@ import torch
 from earful.kernels.attention import Positions, reach_for
 from earful.kernels.card import card_of
 from earful.kernels.casts import FP8, cast
+from earful.kernels.dense_convolution import Convolution
 from earful.kernels.linear import Dense
+from earful.kernels.packing import Geometry
+from earful.kernels.pooling import ContextGate
 from earful.kernels.subsampling import Filters, Subsampler
 from earful.kernels.suite import TWINS, KernelMismatchError, checking, triton_kernels
-from earful.kernels.transducer import RECORD_FIELDS, Cursors, Vocabulary
+from earful.kernels.tokens import TOKEN_FIELDS
+from earful.kernels.transducer import Cursors, Vocabulary
+from earful.models.campplus import network as campplus
+from earful.models.campplus.form import Form
 from earful.models.catalog import open_model
 from earful.models.parakeet.features import filter_bank
 from tests.support.batches import DEVICE, packing_of
@@ -58,7 +64,14 @@ def every_tiling(request, monkeypatch):
 
 @pytest.mark.parametrize(
     ("activation", "bias", "residual"),
-    [("none", 0, False), ("none", 1, True), ("relu", 1, True), ("silu", 0, False), ("glu", 1, False)],
+    [
+        ("none", 0, False),
+        ("none", 1, True),
+        ("relu", 1, True),
+        ("silu", 0, False),
+        ("gelu", 1, False),
+        ("glu", 1, False),
+    ],
 )
 def test_linear(every_tiling, activation, bias, residual):
     dense = Dense.of(random(416, 208, scale=0.07), random(416, scale=bias), activation, HALF, HALF)
@@ -117,6 +130,59 @@ def test_log_mel(tiny_model, mels):
     assert_twins_agree("log_mel", samples, bank, packing_of(lengths, 5, DEVICE), tolerance=0.002)
 
 
+def test_kaldis_log_mel():
+    bank, lengths = campplus.kaldi_filter_bank(Form(80, "povey", 1, 0, None, None), DEVICE), [8000, 8161, 4399]
+    samples = torch.tensor(SPEECH[: sum(lengths)], device=DEVICE) + 0.1
+    assert_twins_agree("log_mel", samples, bank, packing_of(lengths, 5, DEVICE, bank.geometry), tolerance=0.002)
+
+
+def within_clips(packing, per_row, *shape):
+    """Random numbers where there is audio, and zeros elsewhere."""
+    x = random(packing.rows * per_row, *shape, dtype=HALF, scale=0)
+    for clip in packing.clips:
+        x[clip.first_row * per_row :][: packing.filled(clip, per_row)].normal_()
+    return x
+
+
+@pytest.mark.parametrize(
+    ("gap", "per_row", "x_shape", "weight_shape", "settings"),
+    [
+        (2, 2, (8, 1), (32, 1, 3, 3), {}),
+        (2, 2, (8, 32), (32, 32, 3, 3), {"stride": (1, 2)}),
+        (2, 2, (80,), (144, 80, 5), {"stride": (2, 1)}),
+        (2, 1, (128,), (32, 128, 3), {"dilation": 2}),
+        (0, 2, (48,), (48, 48, 3), {"stride": (2, 1)}),
+        (1, 1, (48,), (48, 24, 16), {}),
+    ],
+    ids=["one channel", "over bands", "strided", "dilated", "no gap", "in groups, with even taps"],
+)
+def test_dense_convolution(gap, per_row, x_shape, weight_shape, settings):
+    packing = packing_of([1600, 21 * 320 + 160, 40 * 320], 3, DEVICE, Geometry(160, 2, gap=gap))
+    layer = Convolution.of(random(*weight_shape, scale=0.1), random(weight_shape[0]), HALF, "gelu", **settings)
+    x = within_clips(packing, per_row, *x_shape)
+    residual = torch.randn_like(TWINS.convolve(x, layer, packing, None))
+    assert_twins_agree("convolve", x, layer, packing, residual)
+
+
+@pytest.mark.parametrize("has_ceiling", [False, True])
+def test_a_pointwise_convolution_clamps_columns_of_a_wider_matrix(has_ceiling):
+    packing, low = packing_of([8000, 9000], 3, DEVICE, campplus.GEOMETRY), random(96, dtype=HALF)
+    bounds = {"low": low, "high": low + 1 if has_ceiling else None}
+    layer = Convolution.of(random(128, 96, 1, scale=0.1), random(128), HALF, "relu", **bounds)
+    assert_twins_agree("convolve", random(packing.rows, 160, dtype=HALF)[:, :96], layer, packing, None)
+
+
+def test_pooling():
+    packing = packing_of([rows * 320 + 240 for rows in (30, 99, 100, 101, 250)], 70, DEVICE, campplus.GEOMETRY)
+    x, y = within_clips(packing, 1, 96).abs() * random(96, dtype=HALF), within_clips(packing, 1, 24)
+    gate = ContextGate(random(48, 96, scale=0.3), random(48), random(24, 48, scale=0.1), random(24))
+    outs = random(packing.rows, 64, dtype=HALF).repeat(2, 1, 1)
+    for kernels, out in zip((KERNELS, TWINS), outs, strict=True):
+        kernels.gate_by_context(y, x, gate, packing, out[:, 16:40])
+    torch.testing.assert_close(*outs, rtol=TOLERANCE, atol=TOLERANCE)
+    assert_twins_agree("pool_statistics", x, packing, 5, tolerance=1e-5)
+
+
 def test_lstm_cell():
     gates, wanted = random(4, 4 * 48, scale=3), torch.tensor([1, 0, 1, 1], dtype=torch.int32, device=DEVICE)
     states = [(random(4, 48), random(4, 3, 48, dtype=HALF))]
@@ -136,7 +202,7 @@ def test_advance_through_whole_clips():
 
     def fresh():
         cursors = Cursors(*integers([[0, 9, 11, 0], [9, 11, 20, 0], [0, 18, 22, 0], [0] * 4, [1] * 4, [0, 0, 1, 0]]))
-        return cursors, random(41, RECORD_FIELDS, scale=0), encoded[:4, None].repeat(1, 2, 1)[:, 0], encoded[:4].clone()
+        return cursors, random(41, TOKEN_FIELDS, scale=0), encoded[:4, None].repeat(1, 2, 1)[:, 0], encoded[:4].clone()
 
     ours, theirs = fresh(), fresh()
     for _ in range(18):

@@ -53,7 +53,7 @@ def test_zeros_around_and_within_speech_change_only_its_times(engine):
 def deafen(monkeypatch, keep):
     """Make the model lose the tokens that `keep` does not want."""
     finish = Runner.finish
-    monkeypatch.setattr(Runner, "finish", lambda *batch: [keep(tokens) for tokens in finish(*batch)])
+    monkeypatch.setattr(Runner, "finish", lambda runner: [(owner, keep(tokens)) for owner, tokens in finish(runner)])
 
 
 def test_skipped_speech_is_heard_through_another_window(engine, monkeypatch):

@@ -15,7 +15,7 @@ from earful.live import LiveTranscriber
 from earful.live.endpoints import Endpointer
 from earful.live.pcm import Pcm
 from earful.live.transcriber import cpu_detector
-from earful.models.interface import SPEECH_FRAME
+from earful.models.listening import SPEECH_FRAME
 from earful.models.speech_detector import Memory
 from earful.scoring.errors import Clip, score
 from tests.support.servers import wait_until

@@ -13,7 +13,7 @@ from earful.errors import SetupError
 from earful.formats.manifests import read_inputs
 from earful.formats.manifests.item import Audio, Item, Stretch
 from earful.formats.output.folder import Output
-from earful.formats.output.schema import schema
+from earful.formats.output.schema import transcript_schema
 from earful.options import BulkOptions
 from earful.results import Transcript, Word
 from earful.scoring.errors import Clip, score
@@ -25,8 +25,10 @@ from tests.support.processes import earful
 def make_output(folder, rows):
     output = Output(str(folder), Stores())
     with output.claimed():
-        output.write_record({"finished": True})
-        output.add(pa.Table.from_pylist([Transcript("").as_dict() | row for row in rows], schema(BulkOptions())))
+        output.write_record({"finished": True, "settings": BulkOptions().model_dump()})
+        output.add(
+            pa.Table.from_pylist([Transcript("").as_dict() | row for row in rows], transcript_schema(BulkOptions()))
+        )
     return output
 
 

@@ -152,3 +152,16 @@ def test_metrics_count_audio_batches_waits_and_errors(server):
 def test_haproxy_is_in_front_and_every_port_is_on_loopback(server):
     assert "haproxy" in {process.name() for process in server.box.processes()}
     assert {address for address, _ in server.listening()} == {"127.0.0.1"}
+
+
+def test_embeddings_load_their_model_when_first_asked_for(server, engine, speaker_checkpoint):
+    answer = server.post(encoded(SPEECH), to="embeddings").json()
+    expected = engine.embed(SPEECH)
+    assert (answer["duration"], answer["speech_duration"]) == (expected.duration, expected.speech_duration)
+    assert answer["embedding"] == pytest.approx(expected.embedding.tolist(), abs=0.02)
+    files = [("file", (name, encoded(clip))) for name, clip in [("a.wav", SPEECH), ("b.wav", 0 * SPEECH)]]
+    good, bad = server.post(files, to="embeddings", remove_silence="false").json()["results"]
+    assert (len(good["embedding"]), good["error"], bad["error"]["code"]) == (192, None, "invalid_audio")
+    assert server.post(encoded(SPEECH), to="embeddings", language="en").json()["error"]["param"] == "language"
+    assert server.post(encoded(SPEECH), to="embeddings", model="other").status_code == 404
+    assert "cannot translate" in server.post(encoded(SPEECH), to="translations").json()["error"]["message"]

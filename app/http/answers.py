@@ -15,12 +15,13 @@ from earful.results import Transcript, Word
 _LEAST_CONFIDENCE = 0.001
 
 
-def as_json(transcript: Transcript, fields: Fields) -> dict[str, Any]:
+def as_json(transcript: Transcript, fields: Fields, translated: bool) -> dict[str, Any]:
     """For a format that is not JSON, `text` is what its body would be."""
     format = fields.response_format
     answer: dict[str, Any] = {"text": render(transcript, format) if format in ("srt", "vtt") else transcript.text}
     if format == "verbose_json":
-        answer |= {"task": "transcribe", "language": transcript.language or "unknown", "duration": transcript.duration}
+        task, language = ("translate", "english") if translated else ("transcribe", transcript.language or "unknown")
+        answer |= {"task": task, "language": language, "duration": transcript.duration}
         wanted = fields.timestamp_granularities or ["segment"]
         if "segment" in wanted:
             answer["segments"] = list(_segments(transcript))

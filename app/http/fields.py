@@ -1,21 +1,49 @@
-"""The fields of a transcription request."""
+"""The fields of the audio endpoints."""
 
-import re
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from app.http.uploads import Form
 from app.refusal import Refusal
+from earful.options import CallOptions
 
-_OPENAI_MODELS = re.compile(r"whisper-1|gpt-([\w.]+-)*transcribe(-[\w-]+)?")
 _FILE_FIELDS = ("file", "file[]")
 
 
-class Fields(BaseModel):
+class _FormFields(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    model: str | None = Field(None, description="The name in /v1/models, or one of OpenAI's, such as whisper-1.")
+    @classmethod
+    def of(cls, form: Form) -> Self:
+        """Raises a `Refusal` that names the first field which cannot be honoured."""
+        for name, _ in form.files:
+            if name not in _FILE_FIELDS:
+                raise _wrong(name, "the audio belongs in the field 'file'")
+        if not form.files or any(name in form.fields for name in _FILE_FIELDS):
+            raise _wrong("file", "send the audio itself with a file name, as in curl -F file=@call.mp3")
+        try:
+            fields = cls.model_validate(_values(form, cls))
+        except ValidationError as error:
+            problem = error.errors()[0]
+            reason = "this server cannot honour that field" if problem["type"] == "extra_forbidden" else problem["msg"]
+            raise _wrong(str(problem["loc"][0]), reason) from None
+        fields._check_together(has_several_files(form))
+        return fields
+
+    def _check_together(self, several_files: bool) -> None:
+        """Refuse fields that are each right, and wrong together."""
+
+
+class EmbeddingFields(_FormFields):
+    model: str | None = Field(None, description="The server's speaker model. It has only one.")
+    remove_silence: bool | None = Field(None, description=CallOptions.model_fields["remove_silence"].description)
+
+
+class Fields(_FormFields):
+    """Of a transcription or a translation."""
+
+    model: str | None = Field(None, description="A name in /v1/models, or one of OpenAI's, such as whisper-1.")
     response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
     timestamp_granularities: list[Literal["word", "segment"]] = Field([], description="For verbose_json.")
     stream: bool = Field(False, description="Server-sent events, with the text as it is transcribed.")
@@ -24,32 +52,15 @@ class Fields(BaseModel):
     channels: Literal["mix", "split"] | None = Field(None, description="split transcribes each channel apart.")
     include: list[Literal["subtitles"]] = Field([], description="Adds srt and vtt to an answer in JSON.")
     chunking_strategy: Literal["auto"] | None = Field(None, description="Audio is always cut at its pauses.")
-    prompt: str | None = Field(None, description="A hint, which this model does not use.")
-    temperature: float | None = Field(None, ge=0, le=1, description="A hint, which this model does not use.")
-
-    @classmethod
-    def of(cls, form: Form, model_name: str) -> Self:
-        """Raises a `Refusal` that names the first field which cannot be honoured."""
-        for name, _ in form.files:
-            if name not in _FILE_FIELDS:
-                raise _wrong(name, "the audio belongs in the field 'file'")
-        if not form.files or any(name in form.fields for name in _FILE_FIELDS):
-            raise _wrong("file", "send the audio itself with a file name, as in curl -F file=@call.mp3")
-        try:
-            fields = cls.model_validate(_values(form))
-        except ValidationError as error:
-            problem = error.errors()[0]
-            reason = "this server cannot honour that field" if problem["type"] == "extra_forbidden" else problem["msg"]
-            raise _wrong(str(problem["loc"][0]), reason) from None
-        fields._check_together(has_several_files(form))
-        check_model(fields.model or model_name, model_name)
-        return fields
+    prompt: str | None = Field(None, description="Text for Whisper to go on from. Other models do not use it.")
+    temperature: float | None = Field(None, ge=0, le=1, description="A hint, which no model uses.")
 
     @property
     def settings(self) -> dict[str, Any]:
-        """What the request changes of `TranscribeOptions`."""
+        """What the request changes of `CallOptions`."""
         given = {"language": self.language or next(iter(self.languages), None), "channels": self.channels}
-        return {name: value for name, value in given.items() if value}
+        word_times = self.response_format not in ("json", "text") or bool(self.include)
+        return {name: value for name, value in given.items() if value} | {"word_times": word_times}
 
     def _check_together(self, several_files: bool) -> None:
         if self.timestamp_granularities and self.response_format != "verbose_json":
@@ -69,15 +80,10 @@ def has_several_files(form: Form) -> bool:
     return len(form.files) > 1 or form.files[0][0] == "file[]"
 
 
-def check_model(asked: str, model_name: str) -> None:
-    if asked != model_name and not (len(asked) < 100 and _OPENAI_MODELS.fullmatch(asked)):
-        raise Refusal("model_not_found", f"This server has only the model {model_name}.", "model")
-
-
-def request_schema() -> dict[str, Any]:
+def request_schema(fields: type[_FormFields]) -> dict[str, Any]:
     """For /docs."""
     properties = {"file": {"type": "string", "format": "binary", "description": "The audio. Repeat it for several."}}
-    for name, schema in Fields.model_json_schema()["properties"].items():
+    for name, schema in fields.model_json_schema()["properties"].items():
         schema |= schema.pop("anyOf", [{}])[0]
         # Swagger's form would send its own example for a field with no default.
         properties[name] = schema | {"default": "" if schema["default"] is None else schema["default"]}
@@ -85,16 +91,16 @@ def request_schema() -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": schema}}}}
 
 
-def _values(form: Form) -> dict[str, Any]:
+def _values(form: Form, fields: type[_FormFields]) -> dict[str, Any]:
     """Lists come as repeated fields, with or without [] after the name. An empty field is no field."""
     given: dict[str, list[str]] = {}
     for name, values in form.fields.items():
         given.setdefault(name.removesuffix("[]"), []).extend(filter(None, values))
     found: dict[str, Any] = {}
     for name, values in given.items():
-        if name in Fields.model_fields and Fields.model_fields[name].default == []:
+        if name in fields.model_fields and fields.model_fields[name].default == []:
             found[name] = [item for value in values for item in value.split(",")]
-        elif len(set(values)) > 1 and name in Fields.model_fields:
+        elif len(set(values)) > 1 and name in fields.model_fields:
             raise _wrong(name, "it is given twice")
         elif values:
             found[name] = values[0]

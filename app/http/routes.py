@@ -19,10 +19,12 @@ from ray import serve
 from ray.serve.handle import DeploymentHandle
 from starlette.exceptions import HTTPException
 
-from app.http.fields import check_model, request_schema
+from app.http.embeddings import answer_embeddings
+from app.http.fields import EmbeddingFields, Fields, request_schema
 from app.http.transcriptions import Transcription
 from app.http.uploads import Form, discard_rest
 from app.metrics import exposition
+from app.offer import public_name
 from app.refusal import Refusal
 from app.service import Service
 from app.vosk.connection import serve_stream
@@ -40,35 +42,50 @@ async def _until_answered() -> AsyncIterator[AsyncExitStack]:
         yield stack
 
 
+_Cleanup = Annotated[AsyncExitStack, Depends(_until_answered)]
+
+
 def build_api(service: Service) -> FastAPI:
     api = FastAPIOffline(title="Earful", version=version("earful"), redoc_url=None, swagger_ui_parameters=_SWAGGER)
-    model = {"id": service.model_name, "object": "model", "created": int(time.time()), "owned_by": "earful"}
+    about = {"object": "model", "created": int(time.time()), "owned_by": "earful"}
 
     @api.websocket("/{path:path}")
     async def live(socket: WebSocket) -> None:
         await serve_stream(socket, service)
 
-    @api.post("/v1/audio/transcriptions", openapi_extra=request_schema() | _NEEDS_KEY)
-    async def transcribe(request: Request, cleanup: Annotated[AsyncExitStack, Depends(_until_answered)]) -> Response:
-        """Transcribe a recording, or several."""
+    async def receive(request: Request, cleanup: AsyncExitStack) -> Form:
         service.access.check(request.headers)
         ticket = cleanup.enter_context(service.admission.admit())
         service.admission.check_upload(ticket, int(request.headers.get("content-length", 0)))
         cleanup.enter_context(service.metrics.request_seconds.time())
         form = cleanup.enter_context(closing(Form()))
         await form.read(request, partial(service.admission.count_upload, ticket))
-        return await Transcription(service, form).answer(cleanup)
+        return form
+
+    @api.post("/v1/audio/transcriptions", openapi_extra=request_schema(Fields) | _NEEDS_KEY)
+    async def transcribe(request: Request, cleanup: _Cleanup) -> Response:
+        """Transcribe a recording, or several."""
+        return await Transcription(service, await receive(request, cleanup), translate=False).answer(cleanup)
+
+    @api.post("/v1/audio/translations", openapi_extra=request_schema(Fields) | _NEEDS_KEY)
+    async def translate(request: Request, cleanup: _Cleanup) -> Response:
+        """The same into English, with a Whisper model that can."""
+        return await Transcription(service, await receive(request, cleanup), translate=True).answer(cleanup)
+
+    @api.post("/v1/audio/embeddings", openapi_extra=request_schema(EmbeddingFields) | _NEEDS_KEY)
+    async def embed(request: Request, cleanup: _Cleanup) -> Response:
+        """The speaker embedding of a recording, or of each of several."""
+        return await answer_embeddings(service, await receive(request, cleanup))
 
     @api.get("/v1/models", openapi_extra=_NEEDS_KEY)
     async def list_models(request: Request) -> dict[str, Any]:
         service.access.check(request.headers)
-        return {"object": "list", "data": [model]}
+        return {"object": "list", "data": [{"id": name} | about for name in service.offer.names]}
 
     @api.get("/v1/models/{name:path}", openapi_extra=_NEEDS_KEY)
     async def describe_model(request: Request, name: str) -> dict[str, Any]:
         service.access.check(request.headers)
-        check_model(name, service.model_name)
-        return model
+        return {"id": name if name in service.offer.names else public_name(service.offer.speech_model(name))} | about
 
     @api.head("/health", include_in_schema=False)
     @api.get("/health")

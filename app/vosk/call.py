@@ -2,17 +2,18 @@
 
 import asyncio
 import uuid
+from collections import deque
 from typing import Any, cast
 
 from app.refusal import Refusal
 from app.service import Service
 from app.vosk.messages import Config, final_message, partial_message
-from earful.engine.listen import Heard
-from earful.engine.prepare import Span
-from earful.engine.scheduler import Turn, Urgency
-from earful.errors import SetupError
+from earful.engine.tasks import Turn, Urgency
 from earful.live.pcm import Pcm
 from earful.live.stream import MOST_BUFFERED, SLICE_BYTES, Stream
+from earful.models.catalog import open_model
+from earful.models.listening import Heard, Span
+from earful.options import CallOptions
 from earful.results import Word
 
 _LEAST_TO_DETECT = 3
@@ -26,25 +27,30 @@ class Call:
     def __init__(self, service: Service) -> None:
         self._service, self._caller = service, uuid.uuid4().int
         self._config = Config(sample_rate=service.options.sample_rate)
-        self._stream = Stream(service.model, service.options.for_call({"channels": "mix"}), self._infer)
+        self._choice, self._has_audio = service.offer.default, False
+        self._stream = self._new_stream()
         self._pcm: Pcm | None = None
         self._unsent: list[Word] = []
+        self._voices: deque[list[Heard]] = deque()
+        """For each final that is not yet taken, what the speaker model hears in it."""
+        self._unsent_voice: list[Heard] = []
 
     def configure(self, changes: object) -> None:
         earlier, self._config = self._config, self._config.changed(changes)
         if self._config.sample_rate != earlier.sample_rate:
             self._end_pcm()
-        if self._config.language:
-            options = self._stream.options.for_call({"language": self._config.language})
-            try:
-                self._service.model.languages.script(options.language)
-            except SetupError:
-                raise Refusal("invalid_request", "config.language: this model does not know that language.") from None
-            self._stream.options = options
+        choice = self._service.offer.speech.get(str(self._config.model), self._choice)
+        if self._has_audio and choice != self._choice:
+            raise Refusal("invalid_request", "config.model: choose the model before sending audio.")
+        self._choice = choice
+        if self._has_audio:
+            self._stream.options = self._options()
+        else:
+            self._stream = self._new_stream()
 
     async def hear(self, frame: bytes) -> str:
         stream, pcm = self._stream, self._pcm or Pcm(round(self._config.sample_rate))
-        self._pcm, has_final = pcm, False
+        self._pcm, self._has_audio, has_final = pcm, True, False
         for at in range(0, len(frame), SLICE_BYTES):
             while stream.buffered > MOST_BUFFERED:
                 await self._next_step()
@@ -83,8 +89,31 @@ class Call:
             self._stream.add(self._pcm.finish())
         self._pcm = None
 
+    def _new_stream(self) -> Stream:
+        return Stream(open_model(self._choice.name), self._options(), self._infer)
+
+    def _options(self) -> CallOptions:
+        given = {
+            name: value for name, value in self._config.model_dump(include={"language", "prompt"}).items() if value
+        }
+        try:
+            return self._service.offer.checked_options(self._choice, channels="mix", word_times=True, **given)
+        except Refusal as refusal:
+            raise Refusal(refusal.code, f"config.{refusal.message}") from None
+
     def _infer(self, span: Span, urgency: Urgency) -> "asyncio.Task[list[Heard]]":
-        return asyncio.create_task(self._service.client.infer(span, Turn(self._caller, urgency)))
+        turn = Turn(self._caller, urgency)
+        if urgency is Urgency.PARTIAL or not self._service.options.speaker_model:
+            return asyncio.create_task(self._service.client.infer(self._choice, span, turn))
+        self._voices.append([])
+        return asyncio.create_task(self._infer_with_voice(span, turn, self._voices[-1]))
+
+    async def _infer_with_voice(self, span: Span, turn: Turn, voice: list[Heard]) -> list[Heard]:
+        infer, speaker = self._service.client.infer, self._service.offer.speaker
+        heard, voice[:] = await asyncio.gather(
+            infer(self._choice, span, turn), infer(speaker, span._replace(recalled=()), turn)
+        )
+        return heard
 
     async def _next_step(self) -> None:
         stream = self._stream
@@ -97,12 +126,14 @@ class Call:
         taken = False
         while (every or not taken) and (final := self._stream.take_final()):
             self._unsent += final.words
+            self._unsent_voice += self._voices.popleft() if self._voices else []
             taken = True
         return taken
 
     def _final(self) -> str:
-        words, self._unsent = self._unsent, []
-        return final_message(words, self._config)
+        words, heard, self._unsent, self._unsent_voice = self._unsent, self._unsent_voice, [], []
+        voice = self._service.offer.speaker.open().assemble("", heard, (), self._stream.options) if heard else None
+        return final_message(words, voice, self._config)
 
 
 async def _until(deadline: float, futures: list[Any]) -> None:

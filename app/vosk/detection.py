@@ -11,7 +11,7 @@ import torch
 
 from earful.live.stream import Stream
 from earful.live.transcriber import cpu_detector
-from earful.models.interface import SPEECH_FRAME
+from earful.models.listening import SPEECH_FRAME
 
 _GATHER_SECONDS = 0.02
 _FRAMES_AT_ONCE = 2000

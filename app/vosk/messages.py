@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from app.refusal import Refusal
-from earful.results import Word
+from earful.results import Embedding, Word
 
 _LONGEST_TEXT = 1 << 20
 _BINARY_COMMAND = re.compile(rb'\s*\{\s*"(eof|reset)"\s*:\s*(1|true)\s*\}\s*')
@@ -17,7 +17,7 @@ _PUNCTUATION = re.compile(r"^[^\w$€£]+|[^\w%€]+$")
 
 
 class Config(BaseModel):
-    """Other keys are ignored, `model` among them."""
+    """Other keys are ignored."""
 
     model_config = ConfigDict(extra="ignore")
 
@@ -26,6 +26,9 @@ class Config(BaseModel):
     punctuation: bool = False
     max_alternatives: int = Field(default=0, ge=0)
     language: str | None = None
+    prompt: str | None = None
+    model: Any = None
+    """In Vosk, a path to load. Here anything but the name of one of the server's models is ignored."""
 
     def changed(self, changes: object) -> "Config":
         if not isinstance(changes, dict):
@@ -61,7 +64,7 @@ def partial_message(text: str, config: Config) -> str:
     return _encoded({"partial": " ".join(filter(None, (_spelt(word, config) for word in text.split())))})
 
 
-def final_message(words: Sequence[Word], config: Config) -> str:
+def final_message(words: Sequence[Word], voice: Embedding | None, config: Config) -> str:
     spelt = [(text, word) for word in words if (text := _spelt(word.word, config))]
     final: dict[str, Any] = {}
     if config.words and spelt:
@@ -74,6 +77,10 @@ def final_message(words: Sequence[Word], config: Config) -> str:
     if config.max_alternatives:
         confidence = math.prod(word.confidence for _, word in spelt)
         final = {"alternatives": [{"confidence": confidence} | final]}
+    if voice and voice.embedding is not None:  # Vosk's vectors have this length, and its frames last 10 ms.
+        scale = math.sqrt(len(voice.embedding) / float(voice.embedding @ voice.embedding))
+        final["spk"] = [round(scale * value, 6) for value in voice.embedding.tolist()]
+        final["spk_frames"] = round(100 * voice.speech_duration)
     return _encoded(final)
 
 

@@ -3,17 +3,16 @@
 import os
 import threading
 import time
-from collections.abc import Generator
 from concurrent.futures import Future
 
 import numpy as np
 
 from earful.audio.cut import Piece
 from earful.audio.samples import RATE
-from earful.engine.listen import Heard, Need, Transcribe
-from earful.engine.prepare import Span
-from earful.engine.scheduler import IN_ORDER, BatchObserver, Job, Scheduler, Task, Turn
-from earful.models.interface import Model
+from earful.engine.scheduler import BatchObserver, Scheduler
+from earful.engine.tasks import IN_ORDER, Job, Turn
+from earful.models.listening import Heard, Listener, Run, Span, together
+from earful.models.speech import SpeechModel
 from earful.options import EngineOptions
 
 _FRAMES_PER_TOKEN = 3
@@ -21,30 +20,30 @@ _FRAMES_PER_TOKEN = 3
 
 
 class Worker:
-    def __init__(self, model: Model, options: EngineOptions, observer: BatchObserver | None = None) -> None:
+    def __init__(self, model: SpeechModel, options: EngineOptions, observer: BatchObserver | None = None) -> None:
         self._speed = float(os.environ["EARFUL_SIMULATED_SPEED"])
         seconds = options.batch_seconds or min(max(self._speed / 20, 40), 1350)
         self._scheduler = Scheduler(int(seconds * RATE), int, observer, partial_share=0.5)
-        frames = np.arange(0, model.piece_lengths.whole // model.frame_samples, _FRAMES_PER_TOKEN)
-        ids = np.random.default_rng(0).choice(np.flatnonzero(model.is_heard), len(frames))
+        frames = np.arange(0, model.piece_lengths.whole // model.speller.frame_samples, _FRAMES_PER_TOKEN)
+        ids = np.random.default_rng(0).choice(np.flatnonzero(model.speller.is_heard), len(frames))
         self._tokens = np.stack([ids, frames, np.ones_like(ids), np.ones_like(ids)], 1).astype(np.float32)
-        self._token_samples = model.frame_samples * _FRAMES_PER_TOKEN
+        self._token_samples = model.speller.frame_samples * _FRAMES_PER_TOKEN
         threading.Thread(target=self._run, daemon=True).start()
 
     def submit(self, span: Span, turn: Turn = IN_ORDER) -> Future[list[Heard]]:
-        job = Job(len(span.pieces), 0, turn)
-        tasks = [Task(job, number, self._listen(piece)) for number, piece in enumerate(span.pieces)]
-        self._scheduler.add([task for task in tasks if task.resume()])
+        job = Job(turn)
+        self._scheduler.start(job, together(list(map(self._listen, span.pieces))))
         return job.future
 
-    def _listen(self, piece: Piece) -> Generator[Need, None, Heard]:
-        yield Transcribe(piece.samples)
+    def _listen(self, piece: Piece) -> Listener[Heard]:
+        yield Run(piece.samples, None)
         length = len(piece.samples)
         return Heard(piece.start, length, piece.channel, self._tokens[: length // self._token_samples], [])
 
     def _run(self) -> None:
         while True:
-            batch = self._scheduler.take(wait=True)
+            self._scheduler.wait()
+            batch = self._scheduler.take(self._scheduler.budget)
             time.sleep(sum(map(self._scheduler.cost, batch)) / RATE / self._speed)
             for task in batch:
                 task.resume()

@@ -24,6 +24,7 @@ class PieceLengths(NamedTuple):
     whole: int
     """A source up to this long is not cut."""
     shortest: int
+    """The last two pieces may be shorter, and then neither has under two fifths of what is left."""
     longest: int
 
 
@@ -40,17 +41,19 @@ class Cutter:
         self._rest = block if self._rest is None else _join(self._rest, block)
         self._cutting |= len(self._rest) > whole
         while self._cutting and len(self._rest) > longest + shortest:
-            yield self._take(self._rest, longest)
+            yield self._take(self._rest, shortest, longest)
 
     def finish(self) -> Iterator[Piece]:
         """The end of the channel, never in a stub."""
-        if self._rest is not None and self._cutting and len(self._rest) > self._lengths.longest:
-            yield self._take(self._rest, len(self._rest) - self._lengths.shortest)
+        _, shortest, longest = self._lengths
+        if self._rest is not None and self._cutting and (length := len(self._rest)) > longest:
+            least = max(min(shortest, length * 2 // 5), length - longest)
+            yield self._take(self._rest, least, length - least)
         if self._rest is not None and len(self._rest):
             yield Piece(self._rest, self._start, self._channel)
 
-    def _take(self, rest: Samples, latest: int) -> Piece:
-        at = self._lengths.shortest + quietest(rest[self._lengths.shortest : latest])
+    def _take(self, rest: Samples, earliest: int, latest: int) -> Piece:
+        at = earliest + quietest(rest[earliest:latest])
         piece = Piece(rest[:at], self._start, self._channel)
         self._rest, self._start = rest[at:], self._start + at
         return piece

@@ -3,10 +3,11 @@
 from earful.cli.export import export
 from earful.cli.score import score
 from earful.cli.serve import serve
+from earful.cli.speakers import embed, verify
 from earful.cli.transcribe import transcribe
 from earful.command_line import new_app
 from pipelines.bulk import bulk
 
-run = new_app(help="Speech-to-text for files, folders and HTTP clients.", no_args_is_help=True)
-for each in (transcribe, bulk, score, export, serve):
+run = new_app(help="Speech-to-text and speaker embeddings for files, folders and HTTP clients.", no_args_is_help=True)
+for each in (transcribe, embed, verify, bulk, score, export, serve):
     run.command()(each)

@@ -1,12 +1,16 @@
 """`earful score`."""
 
 import json
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from earful.command_line import command, print_in_utf8, say
 from earful.errors import SetupError
+
+if TYPE_CHECKING:
+    from earful.formats.output.folder import Output
 
 _IDS_SHOWN = 5
 
@@ -19,20 +23,39 @@ def score(
     ] = "auto",
     language: Annotated[str | None, typer.Option(help="The language to normalise for. Default: the job's.")] = None,
     worst: Annotated[int, typer.Option(min=0, help="How many of the worst clips to show.")] = 10,
+    trials: Annotated[str | None, typer.Option(help="For embeddings: a trial list, as Kaldi's or VoxCeleb's.")] = None,
+    utt2spk: Annotated[str | None, typer.Option(help="Kaldi's file, for trials that name speakers.")] = None,
+    p_target: Annotated[float, typer.Option(min=1e-9, max=1 - 1e-9, help="The prior for minDCF.")] = 0.01,
+    scores: Annotated[Path | None, typer.Option(help="Write each trial's score to this file.")] = None,
+    det: Annotated[Path | None, typer.Option(help="Plot the DET curve in this PNG, SVG or PDF file.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="One JSON object, for scripts.")] = False,
 ) -> None:
-    """Print the word and character error rates of a bulk job whose input had references."""
+    """Print a bulk job's error rates: of words where its input had references, or of speaker trials."""
     from earful.formats.output.folder import open_output
+
+    folder = open_output(output)
+    if not folder.is_finished():
+        say("The job has not finished, so this scores only the rows so far.")
+    if trials or utt2spk or scores or det:
+        folder.require("embed", "Scoring trials")
+    if folder.settings()["task"] == "transcribe":
+        _score_words(folder, language, normalize, worst, as_json)
+    elif trials:
+        from earful.cli.trials import score_trials
+
+        score_trials(folder, trials, utt2spk, p_target, scores, det, as_json)
+    else:
+        raise SetupError(f"{folder.location} holds speaker embeddings. --trials names the pairs to score.")
+
+
+def _score_words(folder: "Output", language: str | None, normalize: str, worst: int, as_json: bool) -> None:
     from earful.formats.output.references import clips_to_score
     from earful.scoring import errors
 
-    folder = open_output(output)
     clips, failed = clips_to_score(folder, language)
     found = errors.score(clips, normalize != "none", worst)
     if not found.clips:
         raise SetupError(f"No row of {folder.location} has a reference. --text-column names a manifest's references.")
-    if not folder.is_finished():
-        say("The job has not finished, so this scores only the rows so far.")
     print_in_utf8()
     if as_json:
         report = {

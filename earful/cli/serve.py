@@ -6,7 +6,7 @@ from earful.options import ServeOptions
 
 @command
 def serve(options: ServeOptions) -> None:
-    """Serve OpenAI's transcription API and a web page. EARFUL_API_KEY sets a key."""
+    """Serve OpenAI's audio API, speaker embeddings, live streams and a web page. EARFUL_API_KEY sets a key."""
     from app.server import run
 
     run(options)

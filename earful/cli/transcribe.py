@@ -1,6 +1,5 @@
 """`earful transcribe`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -16,22 +15,22 @@ from earful.results import Transcript
 @command
 def transcribe(
     files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Audio or video files.")],
-    options: EngineOptions,
+    options: Annotated[EngineOptions, "transcribe"],
     format: Annotated[Format, typer.Option(help="Text, JSON with word times, or subtitles.")] = "text",
     output_dir: Annotated[
         Path | None, typer.Option(help="Write a file for each input here, and print nothing.")
     ] = None,
 ) -> None:
     """Print the transcript of each file."""
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
+    from earful.cli.progress import reported
     from earful.models.catalog import open_model
 
     # What can be refused is refused before torch is imported.
     if format in ("srt", "vtt") and len(files) > 1 and not output_dir:
         raise SetupError("Subtitles for several files need --output-dir.")
-    open_model(options.model).languages.script(options.language)
+    if format in ("srt", "vtt") and not options.word_times:
+        raise SetupError("Subtitles need word times.")
+    open_model(options.model).check(options)
     if output_dir:
         try:
             output_dir.mkdir(parents=True, exist_ok=True)
@@ -40,18 +39,10 @@ def transcribe(
     from earful.engine.engine import Engine
 
     print_in_utf8()
-    console, failures = Console(stderr=True, soft_wrap=True), 0
-    outputs = iter(output_paths(files, output_dir, format) if output_dir else ())
-    progress = Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-        redirect_stdout=sys.stdout.isatty(),  # On a terminal, results go above the bar.
-    )
-    with Engine(**options.model_dump()) as engine, progress:
-        for result in progress.track(engine.transcribe_iter(files), len(files), description="Transcribing"):
+    outputs, failures = iter(output_paths(files, output_dir, format) if output_dir else ()), 0
+    with Engine(**options.model_dump()) as engine:
+        results = engine.transcribe_iter(files, word_times=options.word_times and format != "text")
+        for result in reported(results, len(files), "Transcribing"):
             failures += not _deliver(result, format, next(outputs, None), named=len(files) > 1)
     if failures:
         raise typer.Exit(INPUT_FAILED)
@@ -59,8 +50,6 @@ def transcribe(
 
 def _deliver(result: Transcript, format: Format, output: Path | None, named: bool) -> bool:
     """Returns whether the user got a transcript."""
-    for message in [result.error] if result.error else result.warnings:
-        say(f"{result.id}: {message}")
     if result.error and format != "json":
         return False
     text = render(result, format)

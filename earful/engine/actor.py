@@ -4,43 +4,49 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 
 import pyarrow as pa
 
 from earful.engine import columns
-from earful.engine.listen import Heard
-from earful.engine.prepare import Span
-from earful.engine.scheduler import IN_ORDER, BatchObserver, Turn
+from earful.engine.scheduler import BatchObserver
+from earful.engine.tasks import IN_ORDER, Turn
+from earful.engine.workers import Workers
 from earful.errors import DeviceError
 from earful.machine import usable_cores
-from earful.models.catalog import open_model
+from earful.models.catalog import Choice
+from earful.models.listening import Heard, Span
 from earful.options import EngineOptions
 
 log = logging.getLogger(__name__)
 
 
 class ModelActor:
-    def __init__(self, options: EngineOptions, observer: BatchObserver | None = None) -> None:
-        from earful.engine.worker import Worker  # Only the actor's own process needs torch.
-
+    def __init__(
+        self, options: EngineOptions, choices: Sequence[Choice], observer: BatchObserver | None = None
+    ) -> None:
+        """It loads the models of `choices` now. Ray Data's rows are for the first."""
         # Ray limits OpenMP to an actor's reserved cores, and this one reserves none.
-        options = options.model_copy(update={"threads": options.threads or usable_cores()})
-        self._worker = Worker(open_model(options.model), options, observer)
+        self._workers = Workers(options.model_copy(update={"threads": options.threads or usable_cores()}), observer)
+        self._options, self._first = options, choices[0]
+        for choice in choices:
+            self._workers.get(choice)
         self._idleness = _Idleness()
 
-    def submit(self, span: Span, turn: Turn = IN_ORDER) -> Future[list[Heard]]:
-        future = self._worker.submit(span, turn)
+    def submit(self, choice: Choice, span: Span, turn: Turn = IN_ORDER) -> Future[list[Heard]]:
+        future = self._workers.get(choice).submit(span, turn)
         future.add_done_callback(_end_on_device_fault)
         return future
 
     def __call__(self, batch: pa.Table) -> pa.Table:
-        """Ray Data's entry: replace each row's audio by its tokens, and add how long the model waited for it."""
+        """Ray Data's entry: replace each row's audio by what is heard in it, and add how long the model waited."""
         with self._idleness.working() as idle:
-            futures = [self.submit(span) for span in columns.read_spans(batch)]
-            heard = [future.result() for future in futures]
+            rows = [
+                [self.submit(self._first, span) for span in row] for row in columns.read_spans(batch, self._options)
+            ]
+            heard = [[piece for future in row for piece in future.result()] for row in rows]
         return columns.with_heard(batch, heard).append_column("idle", [[idle / len(batch)] * len(batch)])
 
 

@@ -6,6 +6,7 @@ one's cache to the other's and wait for each other at every operation. A lone ba
 
 import threading
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -15,6 +16,12 @@ _MAX_RUNNERS = 4
 """More would mostly wait for Python's interpreter lock."""
 
 _SOFT_PAUSE = 1
+
+
+@cache
+def core_share(cores: int | None) -> "CoreShare":
+    """One for all of a process's models."""
+    return CoreShare(cores)
 
 
 class CoreShare:

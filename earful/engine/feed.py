@@ -6,20 +6,19 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import Generic
 
 import numpy as np
 
 from earful.audio.sources import Source, Upload, array_and_rate
-from earful.engine.assemble import assemble, failed
-from earful.engine.listen import Heard
-from earful.engine.prepare import Prepared, Span
-from earful.engine.scheduler import Turn
+from earful.engine.prepare import Prepared
+from earful.engine.tasks import Turn
 from earful.engine.worker import Worker
 from earful.errors import AudioError
 from earful.machine import usable_cores
-from earful.models.interface import Model
-from earful.options import TranscribeOptions
-from earful.results import Transcript
+from earful.models.interface import Model, Result
+from earful.models.listening import Heard, Span
+from earful.options import CallOptions
 
 _SOURCES_AHEAD = 20_000
 _MAX_DECODERS = 16
@@ -63,14 +62,15 @@ class _Allowance:
             self._changed.notify_all()
 
 
-class Feed:
-    def __init__(self, model: Model, worker: Worker, options: TranscribeOptions) -> None:
-        self._model, self._worker, self._options = model, worker, options
+class Feed(Generic[Result]):
+    def __init__(self, model: Model[Result], worker: Worker, options: CallOptions) -> None:
+        self._model: Model[Result] = model
+        self._worker, self._options = worker, options
         self._entries: deque[_Entry] = deque()
         self._allowance = _Allowance(2 * worker.capacity)
 
-    def run(self, sources: Iterable[Source]) -> Iterator[Transcript]:
-        """Yield each source's transcript, in order."""
+    def run(self, sources: Iterable[Source]) -> Iterator[Result]:
+        """Yield each source's result, in order."""
         threads = min(usable_cores(), _MAX_DECODERS)
         decoders, free_decoders = ThreadPoolExecutor(threads, "earful-decode"), threading.Semaphore(2 * threads)
         try:
@@ -86,9 +86,9 @@ class Feed:
                     entry.decoding = decoders.submit(self._queue, entry, source)
                     entry.decoding.add_done_callback(lambda _: free_decoders.release())
                 while self._entries and (self._entries[0].done() or len(self._entries) > _SOURCES_AHEAD):
-                    yield self._next_transcript()
+                    yield self._next_result()
             while self._entries:
-                yield self._next_transcript()
+                yield self._next_result()
         finally:
             self._abandon(decoders)
 
@@ -111,17 +111,17 @@ class Feed:
         future.add_done_callback(lambda _: allowance.give_back(samples))
         return future
 
-    def _next_transcript(self) -> Transcript:
+    def _next_result(self) -> Result:
         entry = self._entries[0]
         if entry.decoding:
             entry.decoding.result()
         if entry.error:
-            transcript = failed(entry.id, entry.error)
+            result = self._model.failed(entry.id, entry.error)
         else:
             pieces = [heard for span in entry.spans for heard in span.result()]
-            transcript = assemble(entry.id, pieces, entry.warnings, self._model, self._options)
+            result = self._model.assemble(entry.id, pieces, entry.warnings, self._options)
         self._entries.popleft()
-        return transcript
+        return result
 
     def _abandon(self, decoders: ThreadPoolExecutor) -> None:
         """Free the device and the decoders of whatever the caller no longer waits for."""

@@ -1,11 +1,10 @@
 """CUDA graphs: all capturing happens here, at start-up."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
-Work = Callable[[], None]
+from earful.search.interface import Work
 
 
 class GraphStream:

@@ -13,16 +13,20 @@ from earful.kernels.card import Card, card_of
 from earful.kernels.onednn import fast_precisions
 from earful.options import EngineOptions
 
+_8_BITS = ("int8", "fp8")
 _USE_CPU = "or choose the CPU with device=cpu (--device cpu)."
 
 
-def choose_backend(options: EngineOptions) -> Backend:
+def choose_backend(options: EngineOptions, has_8_bit_form: bool = True) -> Backend:
+    """A model with no 8-bit form gets the fastest other precision in its place."""
     device = choose_device(options.device)
     supported = gpu_precisions(card_of(device)) if device.type == "cuda" else cpu_precisions()
     precision = supported[0] if options.precision == "auto" else options.precision
     if precision not in supported:
         name = card_of(device).name if device.type == "cuda" else "This processor"
         raise SetupError(f"{name} cannot run precision {precision}; it runs {', '.join(supported)}.")
+    if precision in _8_BITS and not has_8_bit_form:
+        precision = next(other for other in supported if other not in _8_BITS)
     return Backend(device, precision, onednn=device.type == "cpu" and bool(fast_precisions()))
 
 

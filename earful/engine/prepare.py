@@ -1,7 +1,7 @@
 """The first step, on any core: a source becomes spans of pieces."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any
 
 from earful.audio.cut import Cutter, Piece
 from earful.audio.decode import decode
@@ -9,38 +9,27 @@ from earful.audio.samples import RATE, Samples
 from earful.audio.sources import Reading, Source
 from earful.errors import AudioError
 from earful.models.interface import Model
-from earful.options import TranscribeOptions
+from earful.models.listening import Span
+from earful.options import CallOptions
 
 _LONGEST_SPAN = 600 * RATE
 _SHORTEST_SOURCE = RATE // 10
 
 
-class Span(NamedTuple):
-    """Up to ten minutes of one source's consecutive pieces."""
-
-    pieces: list[Piece]
-    language: str | None = None
-
-    @property
-    def length(self) -> int:
-        """In samples."""
-        return sum([len(piece.samples) for piece in self.pieces])
-
-
 class Prepared:
     """A source's spans, decoded only as far as they are taken. Raises `AudioError` for one that is no use."""
 
-    def __init__(self, source: Source, model: Model, options: TranscribeOptions, span: int = _LONGEST_SPAN) -> None:
+    def __init__(self, source: Source, model: Model[Any], options: CallOptions, span: int = _LONGEST_SPAN) -> None:
         reading = Reading(options.channels == "split", options.max_hours)
         self.warnings = reading.warnings
         """Complete once all the spans are taken."""
-        self._spans = cut_into_spans(decode(source, reading), model, options.language, span)
+        self._spans = cut_into_spans(decode(source, reading), model, options, span)
 
     def __iter__(self) -> Iterator[Span]:
         return self._spans
 
 
-def _pieces(blocks: Iterable[Samples], model: Model) -> Iterator[Piece]:
+def _pieces(blocks: Iterable[Samples], model: Model[Any]) -> Iterator[Piece]:
     cutters: dict[int, Cutter] = {}
     length = 0
     for block in blocks:
@@ -58,12 +47,15 @@ def _pieces(blocks: Iterable[Samples], model: Model) -> Iterator[Piece]:
         yield from cutter.finish()
 
 
-def cut_into_spans(blocks: Iterable[Samples], model: Model, language: str | None, longest: int) -> Iterator[Span]:
-    span, length = Span([], language), 0
+def cut_into_spans(blocks: Iterable[Samples], model: Model[Any], options: CallOptions, longest: int) -> Iterator[Span]:
+    span, length = Span([], options), 0
+    recalled: list[Piece] = []
     for piece in _pieces(blocks, model):
         if length and length + len(piece.samples) > longest:
             yield span
-            span, length = Span([], language), 0
+            span, length = Span([], options, tuple(recalled)), 0
         span.pieces.append(piece)
         length += len(piece.samples)
+        if model.recalls(piece, recalled, options):
+            recalled.append(piece._replace(samples=piece.samples.copy()))  # not the whole block that it lies in
     yield span

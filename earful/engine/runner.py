@@ -1,28 +1,28 @@
 """Running batches on the device, with neighbouring batches overlapped.
 
-Each batch under way has a lane: its own buffers and stream, for copying in, searching and copying
-out. All lanes share the encoder, which has a stream of its own. `launch` only queues work, so the
-host prepares the next batch while the device runs.
+Each batch under way has a lane: its own buffers, stream and search, for copying in, searching and
+copying out. All lanes share the encoder, which has a stream of its own. `launch` only queues work, so
+the host prepares the next batch while the device runs. A search may hand some clips back before
+others, and take new ones in their place.
 """
 
-import math
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 
 from earful.audio.samples import Samples, copy_as_float
-from earful.engine.graphs import GraphStream, Work
-from earful.engine.plan import Plan
+from earful.engine.graphs import GraphStream
 from earful.kernels.backend import Backend
 from earful.kernels.packing import Packing, build_index, index_size
+from earful.kernels.plan import Plan
 from earful.models.interface import Network
-from earful.search.greedy_tdt import GreedyTdt
-from earful.search.tokens import Tokens
+from earful.models.listening import Run
+from earful.search.interface import Work
 
 _COPY_THREADS = 4
 _PARALLEL_COPY_SAMPLES = 2_000_000
@@ -35,35 +35,26 @@ class _Lane:
         self.samples = torch.zeros(network.geometry.sample_capacity(plan.max_rows), device=backend.device)
         self.index = torch.zeros(index_size(plan.max_rows), dtype=torch.int32, device=backend.device)
         self.host_samples, self.host_index = backend.host_twin(self.samples), backend.host_twin(self.index)
-        self.search = network.new_search(plan.max_rows)
-        self.steps: dict[int, Work] = {
-            slots: partial(_step, self.search, slots, plan.steps_per_launch) for slots in plan.slot_sizes
-        }
-
-
-def _step(search: GreedyTdt, slots: int, count: int) -> None:
-    for _ in range(count):
-        search.step(slots)
+        self.search = network.new_search(plan)
+        self.owners: dict[int, Any] = {}
+        """Of the search's slots."""
 
 
 def _encode(network: Network, samples: torch.Tensor, index: torch.Tensor, out: torch.Tensor, rows: int) -> None:
-    out[:rows].copy_(network.encode(samples, Packing(index, rows)))
-
-
-@dataclass(frozen=True)
-class Launched:
-    lane: _Lane
-    clips: int
-    rows: int
+    out[:rows].copy_(network.encode(samples, Packing(index, rows, network.geometry)))
 
 
 class Runner:
     def __init__(self, network: Network, backend: Backend, plan: Plan) -> None:
         self.plan, self.geometry, self.device = plan, network.geometry, backend.device
-        self._free = deque(_Lane(network, backend, plan) for _ in range(plan.lanes))
+        self._resting = deque(_Lane(network, backend, plan) for _ in range(plan.lanes))
+        """Those with nothing queued. One that still holds clips is the first."""
+        self._running: deque[_Lane] = deque()
+        self.capacity = sum(lane.search.room for lane in self._resting)
+        """The rows that can be under way at once."""
         self._stream = GraphStream(backend.device)
         # The encoder's graphs read and write these, whichever lane the batch is in.
-        lane = self._free[0]
+        lane = self._resting[0]
         self._samples, self._index, self._encoded = map(
             torch.zeros_like, (lane.samples, lane.index, lane.search.encoded)
         )
@@ -72,23 +63,68 @@ class Runner:
         self._copiers = ThreadPoolExecutor(_COPY_THREADS, "earful-copy")
         torch.get_device_module(backend.device).synchronize()  # The weights were made on another stream.
 
+    @property
+    def running(self) -> int:
+        """The lanes that have work queued."""
+        return len(self._running)
+
+    @property
+    def room(self) -> int:
+        """The rows that `launch` can take now."""
+        return self._resting[0].search.room if self._resting else 0
+
+    @property
+    def is_paused(self) -> bool:
+        """Whether clips wait for a `launch`, with or without new ones, to go on."""
+        return bool(self._resting and self._resting[0].owners)
+
     def capture(self, encoder: bool) -> None:
         """Put the search, and the encoder if asked, into graphs: the largest first, whose memory the rest reuse."""
         for rows in reversed(self.plan.row_sizes if encoder else ()):
             with self._stream.current():
                 self._index[: index_size(rows)].copy_(torch.from_numpy(build_index([], self.geometry, rows)))
             self._encoders[rows] = self._stream.capture(self._encoders[rows])
-        for lane in self._free:
-            for slots in reversed(self.plan.slot_sizes):
-                lane.steps[slots] = lane.stream.capture(lane.steps[slots])
+        for lane in self._resting:
+            lane.search.capture(lane.stream.capture)
 
-    def launch(self, pieces: Sequence[Samples], scripts: Sequence[int] = ()) -> Launched:
-        """Queue all of a batch's work. A lane must be free."""
-        lane, lengths = self._free[0], [len(piece) for piece in pieces]
-        batch = Launched(lane, len(pieces), self.plan.rows_for(sum(map(self.geometry.cost, lengths))))
-        samples, index = slice(sum(lengths)), slice(index_size(batch.rows))
+    def launch(self, runs: Sequence[Run], owners: Sequence[Any]) -> None:
+        """Queue a batch's work. `finish` gives each result back with its owner."""
+        lane = self._resting[0]
+        if runs:
+            lane.owners.update(zip(self._begin(lane, runs), owners, strict=True))
+        with lane.stream.current():
+            lane.search.advance()
+        self._running.append(self._resting.popleft())
+
+    def finish(self) -> list[tuple[Any, Any]]:
+        """Wait for the oldest lane, and return the owners and results of the clips that have ended there."""
+        lane = self._running[0]
+        with lane.stream.current():
+            lane.stream.wait()
+            while (found := lane.search.look()) is None:
+                lane.search.advance()
+                lane.stream.wait()
+        results = [(lane.owners.pop(slot), result) for slot, result in found.items()]
+        self._running.popleft()
+        (self._resting.appendleft if lane.owners else self._resting.append)(lane)
+        return results
+
+    def run(self, runs: Sequence[Run]) -> list[Any]:
+        """One batch from start to end, on an idle runner."""
+        self.launch(runs, range(len(runs)))
+        found = dict(self.finish())
+        while self.is_paused:
+            self.launch((), ())
+            found.update(self.finish())
+        return [found[number] for number in range(len(runs))]
+
+    def _begin(self, lane: _Lane, runs: Sequence[Run]) -> Sequence[int]:
+        pieces, guides = zip(*runs, strict=True)
+        lengths = [len(piece) for piece in pieces]
+        rows = self.plan.rows_for(sum(map(self.geometry.cost, lengths)))
+        samples, index = slice(sum(lengths)), slice(index_size(rows))
         self._stage(pieces, lane.host_samples.numpy())
-        lane.host_index.numpy()[index] = build_index(lengths, self.geometry, batch.rows, scripts)
+        lane.host_index.numpy()[index] = build_index(lengths, self.geometry, rows)
         with lane.stream.current():
             lane.samples[samples].copy_(lane.host_samples[samples], non_blocking=True)
             lane.index[index].copy_(lane.host_index[index], non_blocking=True)
@@ -96,33 +132,11 @@ class Runner:
         with self._stream.current():
             self._samples[samples].copy_(lane.samples[samples])
             self._index[index].copy_(lane.index[index])
-            self._encoders[batch.rows]()
-            lane.search.encoded[: batch.rows].copy_(self._encoded[: batch.rows])
+            self._encoders[rows]()
+            lane.search.encoded[:rows].copy_(self._encoded[:rows])
         lane.stream.follow(self._stream)
         with lane.stream.current():
-            lane.search.begin(Packing(lane.index, batch.rows), batch.clips)
-        self._search(batch, self.geometry.rows(max(lengths)))
-        self._free.popleft()
-        return batch
-
-    def finish(self, batch: Launched) -> list[Tokens]:
-        """Wait for a batch, and free its lane."""
-        lane = batch.lane
-        try:
-            lane.stream.wait()
-            while rows_left := lane.search.rows_left():
-                self._search(batch, rows_left)
-                lane.stream.wait()
-            return lane.search.tokens(batch.clips)
-        finally:
-            self._free.append(lane)
-
-    def _search(self, batch: Launched, rows_left: int) -> None:
-        steps = batch.lane.steps[self.plan.slots_for(batch.clips)]
-        with batch.lane.stream.current():
-            for _ in range(max(1, math.ceil(rows_left * self.plan.steps_per_row / self.plan.steps_per_launch))):
-                steps()
-            batch.lane.search.fetch(batch.rows)
+            return lane.search.begin(Packing(lane.index, rows, self.geometry), lengths, guides)
 
     def _stage(self, pieces: Sequence[Samples], buffer: np.ndarray) -> None:
         """Put the pieces end to end. One thread copies more slowly than a large GPU transcribes."""

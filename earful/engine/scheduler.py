@@ -2,14 +2,13 @@
 
 import threading
 import time
+import weakref
 from collections import OrderedDict, deque
-from collections.abc import Callable, Generator, Hashable
-from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
-from enum import IntEnum
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from functools import partial
 
-from earful.engine.listen import Heard, Need
+from earful.engine.tasks import Job, Task, Urgency
+from earful.models.listening import Detect, Heard, Listener
 
 _LOOKAHEAD = 32
 """How many pieces that do not fit are passed over in search of some that fill the batch."""
@@ -19,64 +18,6 @@ _REQUESTS_TURN = 4
 
 BatchObserver = Callable[[float, list[float]], None]
 """Told the share of the budget that a batch fills, and the seconds that the spans starting in it have waited."""
-
-
-class Urgency(IntEnum):
-    FINAL = 0
-    """Of a live stream."""
-    REQUEST = 1
-    PARTIAL = 2
-
-
-class Turn(NamedTuple):
-    """Whose work it is. Callers of one urgency share the device evenly, and each one's spans run in order."""
-
-    caller: Hashable = None
-    urgency: Urgency = Urgency.REQUEST
-
-
-IN_ORDER = Turn()
-
-
-class Job:
-    """A span on its way through the device. Cancelling its future drops the pieces still queued."""
-
-    def __init__(self, pieces: int, script: int, turn: Turn = IN_ORDER) -> None:
-        self.future: Future[list[Heard]] = Future()
-        self.script, (self.caller, self.urgency) = script, turn
-        self.waiting_since: float | None = time.monotonic()
-        self._heard: dict[int, Heard] = {}
-        self._pieces = pieces
-        if not pieces:
-            self.future.set_result([])
-
-    def record(self, number: int, heard: Heard) -> None:
-        self._heard[number] = heard
-        if len(self._heard) == self._pieces:
-            with suppress(InvalidStateError):
-                self.future.set_result([self._heard[number] for number in range(self._pieces)])
-
-    def fail(self, error: Exception) -> None:
-        with suppress(InvalidStateError):
-            self.future.set_exception(error)
-
-
-class Task:
-    """One piece of a job, and what it needs from the device next."""
-
-    need: Need
-
-    def __init__(self, job: Job, number: int, listener: Generator[Need, Any, Heard]) -> None:
-        self.job, self._number, self._listener = job, number, listener
-
-    def resume(self, answer: object = None) -> bool:
-        """Give it the answer to its need; returns whether it has another."""
-        try:
-            self.need = self._listener.send(answer)
-        except StopIteration as done:
-            self.job.record(self._number, done.value)
-            return False
-        return True
 
 
 _Entry = tuple[Task, int]
@@ -110,12 +51,21 @@ class Scheduler:
     """Live finals, then requests in fair shares, then live partials, in batches that cost at most `budget`."""
 
     def __init__(
-        self, budget: int, cost: Callable[[int], int], observer: BatchObserver | None = None, partial_share: float = 0
+        self,
+        budget: int,
+        cost: Callable[[int], int],
+        observer: BatchObserver | None = None,
+        partial_share: float = 0,
+        detection_budget: int = 0,
     ) -> None:
-        """Partials make finals wait, so they get only `partial_share` of a batch. One may always run alone."""
-        self.budget, self._partial_share = budget, partial_share
+        """Partials make finals wait, so they get only `partial_share` of a batch. One may always run alone.
+
+        The speech detector has batches of its own, of `detection_budget` samples.
+        """
+        self.budget, self._partial_share, self._detection_budget = budget, partial_share, detection_budget
         self._cost, self._observer = cost, observer
-        self._queues = [_Rota() for _ in Urgency]
+        self._queues, self._detections = [_Rota() for _ in Urgency], [_Rota() for _ in Urgency]
+        self._jobs: set[Job] = set()
         self._queued_cost = self._batches = 0
         self._changed = threading.Condition()
         self.refusal: Exception | None = None
@@ -124,14 +74,23 @@ class Scheduler:
     def cost(self, task: Task) -> int:
         return self._cost(len(task.need.samples))
 
+    def start(self, job: Job, listener: Listener[list[Heard]]) -> None:
+        tasks, jobs = job.start(listener), self._jobs
+        jobs.add(job)
+        # Through a weak reference, or the job and its audio would wait for the garbage collector.
+        job.future.add_done_callback(partial(_forget, jobs, weakref.ref(job)))
+        self.add(tasks)
+
     def add(self, tasks: list[Task], first: bool = False) -> None:
-        """Queue tasks that need a transcription; `first` for those that have had their turn before."""
-        entries = [(task, self.cost(task)) for task in tasks]
+        """`first` is for tasks that have had their turn before."""
         with self._changed:
-            for entry in reversed(entries) if first else entries:
-                queue = self._queues[entry[0].job.urgency]
-                (queue.put_first if first else queue.append)(entry)
-            self._queued_cost += sum(cost for _, cost in entries)
+            for task in reversed(tasks) if first else tasks:
+                if isinstance(task.need, Detect):
+                    queue, cost = self._detections[task.job.urgency], len(task.need.samples)
+                else:
+                    queue, cost = self._queues[task.job.urgency], self.cost(task)
+                    self._queued_cost += cost
+                (queue.put_first if first else queue.append)((task, cost))
             self._changed.notify_all()
         if self.refusal:
             self.close(self.refusal)
@@ -140,18 +99,38 @@ class Scheduler:
     def has_full_batch(self) -> bool:
         return self._queued_cost >= self.budget
 
-    def take(self, wait: bool) -> list[Task]:
-        """The next batch, which may be empty. A piece that is passed over leads the next, so none waits for ever."""
+    @property
+    def is_empty(self) -> bool:
+        return not any(self._queues) and not any(self._detections)
+
+    def wait(self) -> None:
+        """Until there is work, or there will be no more."""
         with self._changed:
-            if wait:
-                self._changed.wait_for(lambda: any(self._queues) or self.refusal)
+            self._changed.wait_for(lambda: not self.is_empty or self.refusal)
+
+    def take_detections(self) -> list[Task]:
+        batch, filled = [], 0
+        with self._changed:
+            for queue in self._detections:
+                while queue and filled <= self._detection_budget:
+                    task, samples = queue.pop()
+                    if not task.job.future.done():
+                        batch.append(task)
+                        filled += samples
+        return batch
+
+    def take(self, room: int) -> list[Task]:
+        """The next batch, which may be empty. A piece that is passed over leads the next, so none waits for ever."""
+        batch: list[Task] = []
+        if not room:
+            return batch
+        with self._changed:
             finals, requests, partials = self._queues
             self._batches += any(self._queues)
-            batch: list[Task] = []
-            filled = 0
+            room, filled = min(room, self.budget), 0
             for queue in (finals, requests) if self._batches % _REQUESTS_TURN else (requests, finals):
-                filled += self._fill(batch, queue, self.budget - filled)
-            filled += self._fill(batch, partials, min(self.budget - filled, int(self.budget * self._partial_share)))
+                filled += self._fill(batch, queue, room - filled)
+            filled += self._fill(batch, partials, min(room - filled, int(self.budget * self._partial_share)))
             if batch and self._observer:
                 self._observer(filled / self.budget, _first_waits(batch))
             return batch
@@ -175,14 +154,17 @@ class Scheduler:
         return filled
 
     def close(self, refusal: Exception) -> None:
-        """Fail all queued and future work, with the first reason given."""
+        """Fail all present and future work, with the first reason given."""
         with self._changed:
             self.refusal = self.refusal or refusal
-            dropped, self._queues = self._queues, [_Rota() for _ in Urgency]
+            self._queues, self._detections = [_Rota() for _ in Urgency], [_Rota() for _ in Urgency]
             self._changed.notify_all()
-        for queue in dropped:
-            while queue:
-                queue.pop()[0].job.fail(self.refusal)
+        for job in self._jobs.copy():
+            job.fail(self.refusal)
+
+
+def _forget(jobs: set[Job], job: "weakref.ref[Job]", _future: object) -> None:
+    jobs.discard(job())
 
 
 def _first_waits(batch: list[Task]) -> list[float]:

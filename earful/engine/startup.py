@@ -1,7 +1,9 @@
 """From a model and a backend to a runner that is ready: load, check, size and capture."""
 
+import dataclasses
 import logging
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,42 +11,46 @@ import torch
 from earful.audio.decode import decode
 from earful.audio.samples import EXAMPLE_CLIP, RATE, Samples
 from earful.audio.sources import Reading
-from earful.engine.plan import Plan, cpu_plan, gpu_plan
 from earful.engine.runner import Runner
 from earful.errors import SetupError
 from earful.kernels.backend import Backend
 from earful.kernels.card import card_of
-from earful.kernels.packing import MIN_CLIP_ROWS, Geometry, Packing, build_index
+from earful.kernels.packing import MIN_CLIP_ROWS, Geometry
+from earful.kernels.plan import Plan, cpu_plan, gpu_plan
 from earful.kernels.suite import TWINS, checking, triton_kernels
 from earful.models.interface import Model, Network
+from earful.models.listening import Run
 from earful.models.loader import Loader
 
 log = logging.getLogger(__name__)
 
 _CPU_BATCH_SECONDS = 40
-_GPU_BYTES_PER_ROW = 300_000
-"""An upper estimate: the widest activations, held by both the graphs and the eager warm-up, and the lanes."""
 
 
-def start_cpu(model: Model, backend: Backend, batch_seconds: float | None, runners: int) -> list[Runner]:
+def start_cpu(model: Model[Any], backend: Backend, batch_seconds: float | None, runners: int) -> list[Runner]:
     """Runners that share one copy of the weights."""
     network = load_network(model, backend)
-    rows = network.geometry.rows(max(int((batch_seconds or _CPU_BATCH_SECONDS) * RATE), model.piece_lengths.whole))
-    return [Runner(network, backend, cpu_plan(rows)) for _ in range(runners)]
+    geometry, budget = network.geometry, int((batch_seconds or _CPU_BATCH_SECONDS) * RATE)
+    plan = cpu_plan(geometry.rows(budget), geometry.rows(model.piece_lengths.whole), geometry)
+    return [Runner(network, backend, plan) for _ in range(runners)]
 
 
-def start_gpu(model: Model, backend: Backend, batch_seconds: float | None) -> Runner:
+def start_gpu(model: Model[Any], backend: Backend, batch_seconds: float | None) -> Runner:
     torch.cuda.set_device(backend.device)
     network = load_network(model, backend)
-    geometry = network.geometry
+    geometry, footprint = network.geometry, network.footprint
     fewest_rows = geometry.rows(model.piece_lengths.whole)
     torch.cuda.empty_cache()
     # With 128 rows to a tile, this gives every multiprocessor the same number of tiles.
-    rows = geometry.rows(int(batch_seconds * RATE)) if batch_seconds else 128 * card_of(backend.device).multiprocessors
-    rows = min(rows, int(0.8 * torch.cuda.mem_get_info(backend.device)[0]) // _GPU_BYTES_PER_ROW)
+    rows = 128 * footprint.tiles_per_multiprocessor * card_of(backend.device).multiprocessors
+    if batch_seconds:
+        rows = int(batch_seconds * RATE) // geometry.row_samples
+    rows = min(
+        rows, int(0.8 * torch.cuda.mem_get_info(backend.device)[0]) // footprint.bytes_per_row, footprint.most_rows
+    )
     while True:
         try:
-            runner = start_pipelined(network, backend, gpu_plan(max(rows, fewest_rows)), model.piece_lengths.whole)
+            runner = start_pipelined(model, network, backend, gpu_plan(max(rows, fewest_rows), geometry))
             torch.cuda.empty_cache()  # what the warm-up used; the graphs keep their own
             return runner
         except torch.OutOfMemoryError:
@@ -54,32 +60,31 @@ def start_gpu(model: Model, backend: Backend, batch_seconds: float | None) -> Ru
         torch.cuda.empty_cache()
 
 
-def load_network(model: Model, backend: Backend) -> Network:
-    loader = Loader(model.folder, backend)
+def load_network(model: Model[Any], backend: Backend) -> Network:
+    loader = Loader(model.weights, backend)
     network = model.network(loader)
     if loader.int8 and loader.int8.needs_calibration:
         clips = _calibration_clips()
-        lengths = [len(clip) for clip in clips]
-        rows = sum(map(network.geometry.cost, lengths))
-        index = torch.from_numpy(build_index(lengths, network.geometry, rows))
-        network.encode(torch.from_numpy(np.concatenate(clips)), Packing(index, rows))
+        rows = sum(network.geometry.cost(len(clip)) for clip in clips)
+        plan = dataclasses.replace(cpu_plan(rows, rows, network.geometry), row_sizes=(rows,))  # with no filler
+        Runner(network, backend, plan).run([Run(clip, model.trial_guide) for clip in clips])
         loader.int8.save()
     return network
 
 
-def start_pipelined(network: Network, backend: Backend, plan: Plan, longest_piece: int) -> Runner:
+def start_pipelined(model: Model[Any], network: Network, backend: Backend, plan: Plan) -> Runner:
     """Triton's kernels if they run here and agree with their twins, else the twins; then the graphs."""
-    runner = Runner(network, backend, plan)
-    if backend.precision != "fp32" and (obstacle := _try_triton(runner, backend, longest_piece)):
+    if backend.precision != "fp32" and (obstacle := _try_triton(model, Runner(network, backend, plan), backend)):
         if backend.precision == "fp8":
             raise SetupError(f"Precision fp8 needs Triton, which cannot run here: {obstacle}")
         log.warning("Using the slower PyTorch kernels, since Triton cannot run here: %s", obstacle)
+    runner = Runner(network, backend, plan)  # A trial that failed has left clips in its own.
     # The encoder's twins loop over clips on the host, which a graph cannot hold.
     runner.capture(encoder=backend.kernels is not TWINS)
     return runner
 
 
-def _try_triton(runner: Runner, backend: Backend, longest_piece: int) -> str | None:
+def _try_triton(model: Model[Any], runner: Runner, backend: Backend) -> str | None:
     """Switch the backend to Triton, or say what stands in the way."""
     card = card_of(backend.device)
     if not card.runs_triton:
@@ -89,7 +94,8 @@ def _try_triton(runner: Runner, backend: Backend, longest_piece: int) -> str | N
         backend.kernels = kernels.wrapped(checking)
         # The real model on real shapes, so the check compiles nothing that is not needed anyway.
         for rows in trial_sizes(runner.plan):
-            runner.finish(runner.launch(list(_trial_clips(runner.geometry, rows, longest_piece))))
+            clips = _trial_clips(runner.geometry, rows, model.piece_lengths.whole)
+            runner.run([Run(clip, model.trial_guide) for clip in clips])
     except Exception as error:  # No compiler, no Triton, a failed compilation or a wrong result.
         backend.kernels = TWINS
         if isinstance(error, torch.OutOfMemoryError):
@@ -111,8 +117,8 @@ def _example() -> Samples:
 def _trial_clips(geometry: Geometry, rows: int, longest_piece: int) -> Iterator[Samples]:
     """Speech of uneven lengths that nearly fills `rows`."""
     speech = np.resize(_example(), longest_piece)
-    while rows >= 2 * MIN_CLIP_ROWS:
-        clip = speech[: rows * 3 // 5 * geometry.stride * geometry.hop - 777]
+    while rows >= max(2 * MIN_CLIP_ROWS, geometry.cost(0)):
+        clip = speech[: rows * 3 // 5 * geometry.row_samples - 777]
         rows -= geometry.cost(len(clip))
         yield clip
 

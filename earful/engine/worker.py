@@ -3,24 +3,24 @@
 import threading
 import weakref
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 
 from earful.audio.samples import RATE
-from earful.engine.cores import CoreShare
+from earful.engine.cores import CoreShare, core_share
 from earful.engine.device_loop import run_batches
 from earful.engine.hardware import choose_backend
-from earful.engine.listen import Heard, glance, listen
-from earful.engine.prepare import Span
 from earful.engine.runner import Runner
-from earful.engine.scheduler import IN_ORDER, BatchObserver, Job, Scheduler, Task, Turn, Urgency
+from earful.engine.scheduler import BatchObserver, Scheduler
 from earful.engine.startup import start_cpu, start_gpu
+from earful.engine.tasks import IN_ORDER, Job, Turn, Urgency
 from earful.errors import EarfulError, SetupError
 from earful.kernels.backend import Backend
 from earful.machine import keep_freed_memory
 from earful.models.interface import Model
+from earful.models.listening import Heard, Span
 from earful.models.speech_detector import SpeechDetector
 from earful.options import EngineOptions
 
@@ -31,17 +31,19 @@ _ONE_GPU_START = threading.Lock()
 class Worker:
     """The `infer` step: any thread submits spans, and the device runs them in shared batches."""
 
-    def __init__(self, model: Model, options: EngineOptions, observer: BatchObserver | None = None) -> None:
-        self.backend = backend = choose_backend(options)
-        cores = CoreShare(options.threads)
+    def __init__(self, model: Model[Any], options: EngineOptions, observer: BatchObserver | None = None) -> None:
+        self.backend = backend = choose_backend(options, model.has_8_bit_form)
+        cores = core_share(options.threads)
         with ThreadPoolExecutor(1, "earful-load") as loader:  # The caller's thread keeps its CUDA and OpenMP state.
             runners, detector = loader.submit(_start, model, backend, options, cores).result()
         self._model = model
         geometry, plan = runners[0].geometry, runners[0].plan
-        self.capacity = len(runners) * plan.lanes * plan.max_rows * geometry.stride * geometry.hop
+        self.capacity = sum(runner.capacity for runner in runners) * geometry.row_samples
         """The samples that can be under way at once."""
         partial_share = 0.5 if backend.device.type == "cuda" else 0  # Half a batch takes a CPU half a second.
-        self._scheduler = scheduler = Scheduler(plan.max_rows, geometry.cost, observer, partial_share)
+        self._scheduler = scheduler = Scheduler(
+            plan.budget, geometry.cost, observer, partial_share, plan.budget * geometry.row_samples
+        )
         threads = [
             threading.Thread(
                 target=run_batches, args=(runner, scheduler, detector, cores.release), name="earful-device", daemon=True
@@ -53,16 +55,14 @@ class Worker:
         self.close = weakref.finalize(self, _stop, scheduler, threads)
 
     def submit(self, span: Span, turn: Turn = IN_ORDER) -> Future[list[Heard]]:
-        job = Job(len(span.pieces), self._model.languages.script(span.language), turn)
-        hear = glance if turn.urgency is Urgency.PARTIAL else partial(listen, model=self._model)
-        tasks = [Task(job, number, hear(piece)) for number, piece in enumerate(span.pieces)]
-        self._scheduler.add([task for task in tasks if task.resume()])
+        job = Job(turn)
+        self._scheduler.start(job, self._model.listen(span, in_haste=turn.urgency is Urgency.PARTIAL))
         return job.future
 
 
 @torch.inference_mode()
 def _start(
-    model: Model, backend: Backend, options: EngineOptions, cores: CoreShare
+    model: Model[Any], backend: Backend, options: EngineOptions, cores: CoreShare
 ) -> tuple[list[Runner], SpeechDetector]:
     if backend.device.type == "cuda":
         try:

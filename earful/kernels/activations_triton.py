@@ -19,3 +19,21 @@ def gate(value, logit):
 @triton.jit
 def silu(x):
     return gate(x, x)
+
+
+@triton.jit
+def gelu(x):
+    """The tanh form, which is within 0.0005 of the exact one: less than 16 bits can tell at that size."""
+    return gate(x, x * (1.5957691216 + 0.0713548163 * x * x))
+
+
+@triton.jit
+def activate(y, ACTIVATION: tl.constexpr):
+    """Those that keep the shape."""
+    if ACTIVATION == "relu":
+        y = tl.maximum(y, 0.0)
+    if ACTIVATION == "silu":
+        y = silu(y)
+    if ACTIVATION == "gelu":
+        y = gelu(y)
+    return y

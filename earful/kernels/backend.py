@@ -27,16 +27,16 @@ class Backend:
         return torch.float32 if self.onednn else _PRODUCT_DTYPES[self.precision]
 
     @property
+    def product_dtype(self) -> torch.dtype:
+        """The type of attention's products, and of all others that have no 8-bit form."""
+        if self.precision == "int8":
+            return torch.bfloat16 if has_bf16() else torch.float32
+        return _PRODUCT_DTYPES[self.precision]
+
+    @property
     def operand_dtype(self) -> torch.dtype:
         """The type in which the heavy products, those of the encoder's blocks, take their input."""
         return FP8 if self.precision == "fp8" else self.dtype
-
-    @property
-    def attention_dtype(self) -> torch.dtype:
-        """On the CPU, attention's products are in bfloat16 unless float32 was asked for or is all there is."""
-        if self.onednn and self.precision != "fp32" and has_bf16():
-            return torch.bfloat16
-        return self.dtype
 
     def host_twin(self, tensor: torch.Tensor) -> torch.Tensor:
         """Host memory that copies to and from `tensor` without blocking: on the CPU, the tensor itself."""
@@ -55,7 +55,7 @@ class Backend:
     ) -> Linear:
         """A floating-point product from float32 weights."""
         if self.onednn:
-            return PackedLinear(weight, bias, activation, _PRODUCT_DTYPES[self.precision], out_dtype)
+            return PackedLinear(weight, bias, activation, self.product_dtype, out_dtype)
         dense = Dense.of(weight, bias, activation, self.operand_dtype if heavy else self.dtype, out_dtype)
 
         def product(x: torch.Tensor, residual: torch.Tensor | None = None) -> torch.Tensor:

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 from earful.kernels.casts import FP8, FP8_MAX, cast
 
-Activation = Literal["none", "relu", "silu", "glu"]
+Activation = Literal["none", "relu", "silu", "gelu", "glu"]
 
 
 class Linear(Protocol):
@@ -49,6 +49,8 @@ def activate(y: torch.Tensor, activation: Activation) -> torch.Tensor:
         return F.glu(y)
     if activation == "silu":
         return F.silu(y, inplace=True)
+    if activation == "gelu":
+        return F.gelu(y, out=y)  # type: ignore[call-arg]
     return y.relu_() if activation == "relu" else y
 
 

@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from earful.kernels.activations_triton import gate, silu
+from earful.kernels.activations_triton import activate, gate
 from earful.kernels.card import Card, card_of
 from earful.kernels.linear import Dense
 
@@ -60,10 +60,7 @@ def _finish(
         y += tl.load(bias + column, column < columns)
     if residual is not None:
         y += tl.load(residual + row * columns + column, (row < rows) & (column < columns)).to(tl.float32)
-    if ACTIVATION == "relu":
-        y = tl.maximum(y, 0.0)
-    if ACTIVATION == "silu":
-        y = silu(y)
+    y = activate(y, ACTIVATION)
     if ACTIVATION == "glu":
         value, logit = tl.split(tl.reshape(y, (y.shape[0], y.shape[1] // 2, 2)))
         y = gate(value, logit)

@@ -1,4 +1,4 @@
-"""Matrix products on the CPU, on weights packed once in oneDNN's layout."""
+"""Matrix products and convolutions on the CPU, on weights packed once in oneDNN's layout."""
 
 import platform
 from functools import cache
@@ -7,6 +7,13 @@ from typing import NamedTuple
 import torch
 
 from earful.kernels.linear import Activation, activate
+
+_AFTER: dict[Activation, tuple[str, list[float], str]] = {
+    "none": ("none", [], ""),
+    "relu": ("relu", [], ""),
+    "gelu": ("gelu", [], "none"),
+}
+"""The activations that oneDNN applies itself, while the sums are still in registers."""
 
 
 def fast_precisions() -> list[str]:
@@ -42,8 +49,10 @@ class PackedLinear:
 
     def __call__(self, x: torch.Tensor, residual: torch.Tensor | None = None) -> torch.Tensor:
         x = x.to(self._dtype).contiguous()
-        y = torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, "none", [], "").to(self._out_dtype)
-        return activate(y if residual is None else y.add_(residual), self._activation)
+        fused: Activation = self._activation if residual is None and self._activation in _AFTER else "none"
+        y: torch.Tensor = torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, *_AFTER[fused])
+        y = y.to(self._out_dtype) if residual is None else y.to(self._out_dtype).add_(residual)
+        return y if fused == self._activation else activate(y, self._activation)
 
 
 class Int8Weights(NamedTuple):
@@ -111,3 +120,31 @@ def weight_limit() -> int:
     levels = torch.full((16, 64), 255, dtype=torch.uint8)
     exact = _multiply(levels, packed, torch.ones(64), torch.zeros(1, dtype=torch.long)) == 64 * 127 * 255
     return 127 if exact.all() else 64
+
+
+def runs_fused(x: torch.Tensor) -> bool:
+    """Whether oneDNN has tuned convolutions for such a tensor here."""
+    return x.is_cpu and x.dtype in _convolution_dtypes()
+
+
+@cache
+def _convolution_dtypes() -> list[torch.dtype]:
+    return [torch.float32] * ("int8" in fast_precisions()) + [torch.bfloat16] * ("bf16" in fast_precisions())
+
+
+def fused_convolution(
+    image: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor,
+    residual: torch.Tensor | None,
+    activation: Activation,
+    *shape: object,
+) -> torch.Tensor:
+    """`shape` is the padding, stride, dilation and groups."""
+    operations, after = torch.ops.mkldnn, _AFTER[activation]
+    if residual is None:
+        y: torch.Tensor = operations._convolution_pointwise.default(image, weight, bias, *shape, *after)
+    else:
+        bias = bias.to(image.dtype)
+        y = operations._convolution_pointwise_.binary(residual, image, weight, bias, *shape, "add", None, *after)
+    return y

@@ -24,3 +24,9 @@ def clip_samples(table, clip):
 def clip_steps(table, clip):
     """A clip's number of feature frames."""
     return tl.load(table + clip * _FIELDS + 4)
+
+
+@triton.jit
+def clip_filled_rows(table, clip, STRIDE: tl.constexpr):
+    """A clip's rows without its gap. Filler has none."""
+    return tl.cdiv(clip_steps(table, clip), STRIDE)

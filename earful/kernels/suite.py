@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from typing import Any
 
 import torch
 
-from earful.kernels import attention, convolution, linear, norm, spectrum, subsampling, transducer
 from earful.kernels.casts import FP8
 
 
@@ -20,6 +20,9 @@ class Kernels:
     layer_norm: Callable[..., torch.Tensor]
     attend: Callable[..., torch.Tensor]
     depthwise_conv: Callable[..., torch.Tensor]
+    convolve: Callable[..., torch.Tensor]
+    gate_by_context: Callable[..., None]
+    pool_statistics: Callable[..., torch.Tensor]
     lstm_cell: Callable[..., None]
     advance: Callable[..., None]
 
@@ -27,35 +30,21 @@ class Kernels:
         return Kernels(**{name: wrap(name, operation) for name, operation in vars(self).items()})
 
 
-def _collect(*modules: object) -> Kernels:
+_MODULES = "spectrum subsampling linear norm attention convolution dense_convolution pooling transducer".split()
+
+
+def _collect(suffix: str) -> Kernels:
+    modules = [vars(import_module(f"earful.kernels.{module}{suffix}")) for module in _MODULES]
     names = [field.name for field in dataclasses.fields(Kernels)]
-    return Kernels(**{name: getattr(module, name) for module in modules for name in names if hasattr(module, name)})
+    return Kernels(**{name: module[name] for module in modules for name in names if name in module})
 
 
-TWINS = _collect(spectrum, subsampling, linear, norm, attention, convolution, transducer)
+TWINS = _collect("")
 
 
 def triton_kernels() -> Kernels:
     """Imported on demand: Triton is slow to import, and many systems have none."""
-    from earful.kernels import (
-        attention_triton,
-        convolution_triton,
-        linear_triton,
-        norm_triton,
-        spectrum_triton,
-        subsampling_triton,
-        transducer_triton,
-    )
-
-    return _collect(
-        spectrum_triton,
-        subsampling_triton,
-        linear_triton,
-        norm_triton,
-        attention_triton,
-        convolution_triton,
-        transducer_triton,
-    )
+    return _collect("_triton")
 
 
 class KernelMismatchError(RuntimeError):

@@ -4,9 +4,6 @@ from typing import NamedTuple
 
 import torch
 
-RECORD_FIELDS = 4
-"""An emitted token is recorded as (token, row, duration in rows, probability), all float32."""
-
 
 class Cursors(NamedTuple):
     """Where each clip's search stands: int32 vectors with one entry per clip."""

@@ -4,7 +4,8 @@ import torch
 import triton
 import triton.language as tl
 
-from earful.kernels.transducer import RECORD_FIELDS, Cursors, Vocabulary
+from earful.kernels.tokens import TOKEN_FIELDS
+from earful.kernels.transducer import Cursors, Vocabulary
 
 
 @triton.jit
@@ -87,6 +88,6 @@ def advance(
     _advance[(len(logits),)](
         logits, vocabulary.embedding, vocabulary.durations, vocabulary.allowed, encoded, *cursors, records,
         embedded, current, embedded.stride(0),
-        tokens, durations, vocabulary.blank, vocabulary.max_repeats, width, RECORD_FIELDS,
+        tokens, durations, vocabulary.blank, vocabulary.max_repeats, width, TOKEN_FIELDS,
         *map(triton.next_power_of_2, (tokens, durations, width)), num_warps=16,
     )  # fmt: skip

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from earful.audio.samples import RATE
-from earful.models.interface import SPEECH_FRAME
+from earful.models.listening import SPEECH_FRAME
 
 
 def _frames(seconds: float) -> int:

@@ -14,14 +14,12 @@ import numpy.typing as npt
 
 from earful.audio.cut import Piece
 from earful.audio.samples import RATE, Samples
-from earful.engine.assemble import assemble
-from earful.engine.listen import Heard
-from earful.engine.prepare import Span
-from earful.engine.scheduler import Urgency
+from earful.engine.tasks import Urgency
 from earful.live.endpoints import Endpointer
-from earful.models.interface import SPEECH_FRAME, Model
+from earful.models.listening import SPEECH_FRAME, Heard, Span
+from earful.models.speech import SpeechModel
 from earful.models.speech_detector import Memory
-from earful.options import TranscribeOptions
+from earful.options import CallOptions
 from earful.results import Transcript
 
 MOST_BUFFERED = 120 * RATE
@@ -51,13 +49,14 @@ class Pending(NamedTuple):
 
 
 class Stream:
-    def __init__(self, model: Model, options: TranscribeOptions, infer: Callable[[Span, Urgency], Answer]) -> None:
+    def __init__(self, model: SpeechModel, options: CallOptions, infer: Callable[[Span, Urgency], Answer]) -> None:
         self._model, self.options, self._infer = model, options, infer
         self.memory = Memory()
         self.finals: deque[Pending] = deque()
         self._audio, self._first_frame = bytearray(), 0
         self._endpointer = Endpointer()
         self._peak = 0.0
+        self._recalled: tuple[Piece, ...] = ()
         self._partial: Answer | None = None
         self._partial_asked, self._partial_text = -math.inf, ""
         self._lead_seconds, self._fed = 0.0, time.monotonic()
@@ -135,6 +134,8 @@ class Stream:
         span = self._span(start, end)
         urgency = Urgency.REQUEST if self.is_ahead else Urgency.FINAL
         self.finals.append(Pending(self._infer(span, urgency), span.length))
+        if self._model.recalls(span.pieces[0], self._recalled, self.options):
+            self._recalled += (span.pieces[0],)
 
     def _ask_partial(self, start: int) -> None:
         """One at a time, so that under load they become rarer."""
@@ -150,7 +151,7 @@ class Stream:
         self._partial = None
 
     def _span(self, start: int, end: int) -> Span:
-        return Span([Piece(self._samples(start, end), start * SPEECH_FRAME)], self.options.language)
+        return Span([Piece(self._samples(start, end), start * SPEECH_FRAME)], self.options, self._recalled)
 
     def _samples(self, start: int, end: int) -> Samples:
         first, last = (2 * SPEECH_FRAME * (frame - self._first_frame) for frame in (start, end))
@@ -161,4 +162,4 @@ class Stream:
         self._first_frame = before
 
     def _transcript(self, answer: Answer) -> Transcript:
-        return assemble("", answer.result(), (), self._model, self.options)
+        return self._model.assemble("", answer.result(), (), self.options)

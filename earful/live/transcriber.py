@@ -10,10 +10,11 @@ import torch
 from earful.audio.convert import as_float
 from earful.audio.samples import RATE, Samples
 from earful.engine.engine import Engine
-from earful.engine.scheduler import Turn
+from earful.engine.tasks import Turn
 from earful.errors import AudioError
 from earful.live.pcm import Pcm
 from earful.live.stream import MOST_BUFFERED, SLICE_BYTES, Stream
+from earful.models.speech import SpeechModel
 from earful.models.speech_detector import SpeechDetector
 from earful.results import Transcript
 
@@ -26,11 +27,13 @@ def cpu_detector() -> SpeechDetector:
 class LiveTranscriber:
     """Give it audio as it comes. Streams on one engine share its batches, from one thread or many.
 
-    Times count from the first audio. Raises `AudioError` for a rate or a WAV header that cannot be used.
+    The settings are those of `Engine.transcribe`, and times count from the first audio.
+    Raises `AudioError` for a rate or a WAV header that cannot be used.
     """
 
-    def __init__(self, engine: Engine, sample_rate: int = RATE, language: str | None = None) -> None:
-        model, worker, options = engine.parts(channels="mix", **({"language": language} if language else {}))
+    def __init__(self, engine: Engine, sample_rate: int = RATE, **settings: Any) -> None:
+        model, worker, options = engine.parts("transcribe", **settings | {"channels": "mix"})
+        assert isinstance(model, SpeechModel)
         caller = object()
         self._stream = Stream(model, options, lambda span, urgency: worker.submit(span, Turn(caller, urgency)))
         self._rate, self._pcm = sample_rate, Pcm(sample_rate)

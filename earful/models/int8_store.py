@@ -2,9 +2,7 @@
 
 import hashlib
 import logging
-import os
-import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -13,6 +11,7 @@ from safetensors.torch import save_file
 
 from earful.kernels.linear import Activation, Linear
 from earful.kernels.onednn import Int8Linear, Int8Weights, quantize, weight_limit
+from earful.machine import cache_folder, written_whole
 
 log = logging.getLogger(__name__)
 
@@ -20,15 +19,10 @@ _RECIPE = 1
 """Raise this with any change to what the stored weights hold, so that old files are not read."""
 
 
-def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "earful"
-    return Path(os.environ.get("EARFUL_CACHE") or default)
-
-
 class Int8Store:
-    def __init__(self, checkpoint: Path) -> None:
-        status = checkpoint.stat()
-        identity = (_RECIPE, weight_limit(), str(checkpoint.resolve()), status.st_size, status.st_mtime_ns)
+    def __init__(self, files: Sequence[Path]) -> None:
+        stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        identity = (_RECIPE, weight_limit(), stamps)
         self._path = cache_folder() / f"int8-{hashlib.sha256(repr(identity).encode()).hexdigest()[:24]}.safetensors"
         self._made: dict[str, torch.Tensor] = {}
         self._file: safe_open | None = None
@@ -58,11 +52,8 @@ class Int8Store:
 
     def save(self) -> None:
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            # Moved into place whole, since another process may be starting on the same model.
-            with tempfile.TemporaryDirectory(dir=self._path.parent) as scratch:
-                save_file(self._made, f"{scratch}/weights")
-                os.replace(f"{scratch}/weights", self._path)
+            with written_whole(self._path) as scratch:
+                save_file(self._made, scratch)
         except (OSError, SafetensorError) as error:
             log.warning("Cannot keep the int8 model (%s), so each start converts it. Set EARFUL_CACHE.", error)
         self._made.clear()

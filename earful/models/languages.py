@@ -25,7 +25,9 @@ class Languages:
 
     def script(self, language: str | None) -> int:
         if language is not None and language not in self._scripts:
-            raise SetupError(f"language={language}: this model knows only {', '.join(self._scripts)}; {self.advice}.")
+            raise SetupError(
+                f"language={language}: this model knows only {', '.join(self._scripts)}; {self.advice}.", "language"
+            )
         return self._scripts[language] if language else 0
 
 

@@ -1,45 +1,45 @@
 """Turning a checkpoint's tensors into layers in a backend's precision."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
 
-from earful.errors import SetupError
 from earful.kernels.backend import Backend
 from earful.kernels.casts import FP8, FP8_MAX
 from earful.kernels.linear import Activation, Linear
+from earful.models.checkpoint import Checkpoint
 from earful.models.int8_store import Int8Store
+
+BATCH_NORM_EPSILON = 1e-5
 
 Weights = tuple[torch.Tensor, torch.Tensor]
 """A matrix [outputs, inputs] and its bias."""
 
 
 class Loader:
-    def __init__(self, folder: Path, backend: Backend) -> None:
-        self.backend = backend
-        self._path = folder / "model.safetensors"
-        try:
-            # Read, not mapped: mapped pages would stay resident beside the converted weights.
-            self._file = safe_open(self._path, "pt", backend="pread")
-        except SafetensorError as error:
-            raise SetupError(f"{self._path} is damaged ({error}). Delete it and fetch it again.") from None
-        self._names = set(self._file.keys())
-        self.int8 = Int8Store(self._path) if backend.precision == "int8" else None
+    def __init__(self, files: Sequence[Path], backend: Backend) -> None:
+        self.backend, self._checkpoint = backend, Checkpoint(files)
+        self.int8 = Int8Store(files) if backend.precision == "int8" else None
+
+    def has(self, name: str) -> bool:
+        return name in self._checkpoint.names
 
     def tensor(self, name: str) -> torch.Tensor:
         """A tensor of the checkpoint, in float32 on the device."""
-        if name not in self._names:
-            raise SetupError(f"{self._path} lacks the tensor {name}, which its config calls for.")
-        tensor: torch.Tensor = self._file.get_tensor(name)
-        return tensor.to(self.backend.device).float()
+        return self._checkpoint[name].to(self.backend.device).float()
 
-    def weights(self, layer: str, gain: float = 1.0) -> Weights:
+    def weights(self, layer: str, gain: float = 1.0, flat: bool = True) -> Weights:
         """A layer's weight and bias, times `gain`. A layer without a bias gets zeros."""
-        weight = self.tensor(f"{layer}.weight").flatten(1)
-        bias = self.tensor(f"{layer}.bias") if f"{layer}.bias" in self._names else weight.new_zeros(len(weight))
+        weight = self.tensor(f"{layer}.weight")
+        weight = weight.flatten(1) if flat else weight
+        bias = self.tensor(f"{layer}.bias") if self.has(f"{layer}.bias") else weight.new_zeros(len(weight))
         return (weight, bias) if gain == 1 else (weight * gain, bias * gain)
+
+    def batch_norm(self, layer: str) -> tuple[torch.Tensor, torch.Tensor]:
+        """What it multiplies each channel by, and then adds."""
+        gain = self.tensor(f"{layer}.weight") / (self.tensor(f"{layer}.running_var") + BATCH_NORM_EPSILON).sqrt()
+        return gain, self.tensor(f"{layer}.bias") - gain * self.tensor(f"{layer}.running_mean")
 
     def norm(self, layer: str, out_dtype: torch.dtype, gain: float = 1.0) -> Callable[[torch.Tensor], torch.Tensor]:
         weight, bias = self.tensor(f"{layer}.weight") * gain, self.tensor(f"{layer}.bias") * gain

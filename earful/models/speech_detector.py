@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 
 from earful.audio.samples import Samples, copy_as_float
-from earful.models.interface import SPEECH_FRAME
+from earful.models.listening import SPEECH_FRAME
 
 _CONTEXT = 64
 _TRANSFORM, _HOP = 256, 128

@@ -1,39 +1,38 @@
-"""From SentencePiece tokens to words with times."""
+"""From tokens to words with times."""
 
-import json
 import re
-from pathlib import Path
+from collections.abc import Mapping
 
 import numpy as np
 
-from earful.errors import SetupError
+from earful.audio.samples import RATE
+from earful.kernels.tokens import Tokens
 from earful.results import Word
-from earful.search.tokens import Tokens
 
-_SPACE = "▁"
+SPACE = "▁"
 _CONTROL = re.compile(r"<.+>")
 
 
+def pieces_of(vocabulary: Mapping[str, int], tokens: int) -> list[str]:
+    """Each token's text, by id. Control tokens are spelt as nothing."""
+    pieces = [""] * tokens
+    for piece, number in vocabulary.items():
+        if number < tokens and not _CONTROL.fullmatch(piece):
+            pieces[number] = piece
+    return pieces
+
+
 class Speller:
-    def __init__(self, tokenizer_file: Path, frame_seconds: float, tokens: int) -> None:
-        tokenizer = json.loads(tokenizer_file.read_bytes())
-        vocabulary = dict(tokenizer["model"]["vocab"]) | {
-            added["content"]: added["id"] for added in tokenizer["added_tokens"]
-        }
-        if tokenizer["model"]["type"] != "BPE":
-            raise SetupError(f"its tokenizer is of type {tokenizer['model']['type']}, and only BPE is supported")
-        self._frame_ms = frame_seconds * 1000
-        self.pieces = [""] * tokens
-        """By id; control tokens are spelt as nothing."""
-        for piece, number in vocabulary.items():
-            if number < tokens and not _CONTROL.fullmatch(piece):
-                self.pieces[number] = piece
-        starts_word = [piece.startswith(_SPACE) for piece in self.pieces]
+    def __init__(self, pieces: list[str], frame_samples: int) -> None:
+        """A piece that starts a word starts with `SPACE`. Tokens count their times in frames of so many samples."""
+        self.pieces, self.frame_samples, self._frame_ms = pieces, frame_samples, frame_samples * 1000 / RATE
+        starts_word = [piece.startswith(SPACE) for piece in self.pieces]
         is_heard = [any(map(str.isalnum, piece)) for piece in self.pieces]
         self.starts_word, self.is_heard = np.array(starts_word), np.array(is_heard)
-        texts = (piece.lstrip(_SPACE) for piece in self.pieces)
+        """By token id. Punctuation is not heard."""
+        texts = (piece.lstrip(SPACE) for piece in self.pieces)
         self._spelling = dict(
-            zip(map(float, range(tokens)), zip(starts_word, texts, is_heard, strict=True), strict=True)
+            zip(map(float, range(len(pieces))), zip(starts_word, texts, is_heard, strict=True), strict=True)
         )
 
     def words(self, tokens: Tokens, start: float, end: float, channel: int | None) -> list[Word]:

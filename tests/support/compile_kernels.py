@@ -17,12 +17,12 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from earful.engine.plan import gpu_plan
 from earful.engine.startup import trial_sizes
 from earful.kernels import linear_triton
 from earful.kernels.backend import Backend
 from earful.kernels.card import H100, Card
 from earful.kernels.packing import Packing, build_index
+from earful.kernels.plan import gpu_plan
 from earful.kernels.suite import triton_kernels
 from earful.models.catalog import open_model
 from earful.models.loader import Loader
@@ -65,14 +65,14 @@ def compile_all(card, precision):
     linear_triton.card_of = lambda _: card
     model = open_model(DEFAULT_MODEL)
     model._config = dataclasses.replace(model._config, blocks=1)
-    network = model.network(Loader(model.folder, Backend(torch.device("cpu"), precision, kernels=triton_kernels())))
-    plan = gpu_plan(128 * card.multiprocessors)
+    network = model.network(Loader(model.weights, Backend(torch.device("cpu"), precision, kernels=triton_kernels())))
+    plan = gpu_plan(128 * card.multiprocessors, network.geometry)
     for rows in [*trial_sizes(plan), *plan.row_sizes]:
         index = torch.from_numpy(build_index([], network.geometry, rows))
-        network.encode(torch.empty(network.geometry.sample_capacity(rows)), Packing(index, rows))
-    search, rows = network.new_search(plan.max_rows), 0
+        network.encode(torch.empty(network.geometry.sample_capacity(rows)), Packing(index, rows, network.geometry))
+    search, rows = network.new_search(plan), 0
     for slots in plan.slot_sizes:
-        search.step(slots)
+        search._step(slots)
     return list(kernels.values())
 
 

@@ -54,9 +54,9 @@ class Server:
     def get(self, path):
         return requests.get(self.url + path, headers=self.headers, timeout=60)
 
-    def post(self, audio, headers=None, timeout=200, **fields):
+    def post(self, audio, headers=None, timeout=200, to="transcriptions", **fields):
         files = audio if isinstance(audio, list) else [("file", ("clip.wav", audio))]
-        url, headers = f"{self.url}/v1/audio/transcriptions", self.headers | (headers or {})
+        url, headers = f"{self.url}/v1/audio/{to}", self.headers | (headers or {})
         return requests.post(url, fields, files=files, headers=headers, timeout=timeout)
 
     def connect(self, path=None, **settings):

@@ -4,7 +4,7 @@ import csv
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TextIO
 
 import pyarrow as pa
@@ -20,6 +20,8 @@ _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
 def write_json_lines(output: Output, file: TextIO) -> None:
     for _, part in output.read():
         for row in _rows(part.drop_columns("fingerprint")):
+            if row["error"] and "embedding" in row:
+                row["embedding"] = None  # JSON has no NaN.
             file.write(json.dumps(row, ensure_ascii=False) + "\n")
 
 
@@ -35,13 +37,22 @@ def write_csv(output: Output, file: TextIO) -> None:
 
 def write_kaldi_text(output: Output, file: TextIO) -> None:
     """A failed input has its id alone, so that Kaldi's scoring counts its words as deleted."""
-    lines: dict[str, str] = {}
-    for row in _sorted_rows(output, ["id", "text", "error"]):
-        key = re.sub(r"\s", "_", row["id"])
-        if key in lines:
+    rows = list(_sorted_rows(output, ["id", "text", "error"]))
+    for key, line in kaldi_keys([row["id"] for row in rows]).items():
+        file.write(f"{key} {'' if rows[line]['error'] else rows[line]['text']}".rstrip() + "\n")
+
+
+def kaldi_key(name: str) -> str:
+    return re.sub(r"\s", "_", name)
+
+
+def kaldi_keys(ids: Sequence[str]) -> dict[str, int]:
+    """Each id as Kaldi can hold it, with its place, in Kaldi's order."""
+    places: dict[str, int] = {}
+    for place, key in enumerate(map(kaldi_key, ids)):
+        if places.setdefault(key, place) != place:
             raise SetupError(f"Kaldi's ids hold no spaces, and without them two ids are both {key}.")
-        lines[key] = f"{key} {'' if row['error'] else row['text']}".rstrip()
-    file.writelines(f"{lines[key]}\n" for key in sorted(lines))
+    return dict(sorted(places.items()))
 
 
 def recording_names(output: Output) -> list[str]:

@@ -15,6 +15,7 @@ import pyarrow.parquet
 from earful.ahead import map_ahead
 from earful.errors import SetupError
 from earful.formats.output.lock import LOCK, locked
+from earful.options import Task
 from earful.stores import Stores, explained, is_uri
 
 FORMAT_VERSION = 1
@@ -43,6 +44,14 @@ class Output:
             version = record.get("format_version")
             raise SetupError(f"{self.location} has format version {version}, which needs a later Earful.")
         return record
+
+    def settings(self) -> dict[str, Any]:
+        """The task, and the settings that shaped its rows."""
+        return dict((self.record() or {})["settings"])
+
+    def require(self, task: Task, purpose: str) -> None:
+        if (made := self.settings()["task"]) != task:
+            raise SetupError(f"{purpose} needs the output of --task {task}, and {self.location} is of --task {made}.")
 
     def is_finished(self) -> bool:
         """Whether the last job gave every one of its inputs a row."""

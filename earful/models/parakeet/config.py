@@ -1,12 +1,11 @@
 """A Parakeet model's sizes, from its transformers configuration."""
 
-import json
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from earful.audio.samples import RATE
 from earful.errors import SetupError
+from earful.models.files import ModelFiles
 
 _FIXED = {
     "hidden_act": "silu",
@@ -38,8 +37,8 @@ class Config:
     max_repeats: int
 
     @classmethod
-    def read(cls, folder: Path, config: dict[str, Any]) -> "Config":
-        features = json.loads((folder / "processor_config.json").read_bytes())["feature_extractor"]
+    def read(cls, files: ModelFiles, config: dict[str, Any]) -> "Config":
+        features = files.json("processor_config.json")["feature_extractor"]
         encoder = config["encoder_config"]
         stated = encoder | features | {"joint_act": config["hidden_act"]}
         for name, value in (_FIXED | {"num_key_value_heads": encoder["num_attention_heads"]}).items():

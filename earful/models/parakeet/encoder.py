@@ -8,8 +8,6 @@ from earful.kernels.subsampling import Filters, Subsampler
 from earful.models.loader import Loader, Weights
 from earful.models.parakeet.config import Config
 
-_BATCH_NORM_EPSILON = 1e-5
-
 
 class Subsampling:
     """Three strided convolutions, from eight feature frames to one row."""
@@ -66,7 +64,7 @@ class Attention:
         self._backend = backend = load.backend
         keys = backend.multiply_exactly(sinusoids, load.tensor(f"{name}.relative_k_proj.weight"))
         keys = keys.unflatten(1, (config.heads, -1)).transpose(0, 1).contiguous()
-        self._positions = Positions(keys.to(backend.attention_dtype), (keys @ (v - u)[:, :, None])[:, :, 0])
+        self._positions = Positions(keys.to(backend.product_dtype), (keys @ (v - u)[:, :, None])[:, :, 0])
         self._qkv = load.normed_linear(norm, f"{name}.qkv", read_qkv)
         self._project = load.linear(f"{name}.o_proj", heavy=True)
 
@@ -78,11 +76,8 @@ class Attention:
 class Convolution:
     def __init__(self, load: Loader, norm: str, name: str) -> None:
         weight, bias = load.weights(f"{name}.depthwise_conv")
-        gain = (
-            load.tensor(f"{name}.norm.weight") / (load.tensor(f"{name}.norm.running_var") + _BATCH_NORM_EPSILON).sqrt()
-        )
-        self._weight = (weight.T * gain).contiguous()
-        self._bias = (bias - load.tensor(f"{name}.norm.running_mean")) * gain + load.tensor(f"{name}.norm.bias")
+        gain, shift = load.batch_norm(f"{name}.norm")
+        self._weight, self._bias = (weight.T * gain).contiguous(), bias * gain + shift
         self._backend = load.backend
         self._gate = load.normed_linear(norm, f"{name}.pointwise_conv1", activation="glu")
         self._project = load.linear(f"{name}.pointwise_conv2", heavy=True)

@@ -6,6 +6,7 @@ import torch
 
 from earful.kernels.attention import reach_for
 from earful.kernels.packing import Packing
+from earful.kernels.plan import Footprint, Plan
 from earful.kernels.transducer import Vocabulary
 from earful.models.languages import Languages
 from earful.models.loader import Loader, Weights
@@ -16,6 +17,8 @@ from earful.search.greedy_tdt import GreedyTdt, Transducer
 
 
 class ParakeetNetwork:
+    footprint = Footprint(bytes_per_row=300_000, widest_row=2 * 32 * 256)
+
     def __init__(self, config: Config, load: Loader, longest_piece: int, languages: Languages) -> None:
         self._backend = load.backend
         self._bank = filter_bank(config, load.backend.device)
@@ -26,8 +29,8 @@ class ParakeetNetwork:
     def encode(self, samples: torch.Tensor, packing: Packing) -> torch.Tensor:
         return self._encoder(self._backend.kernels.log_mel(samples, self._bank, packing), packing)
 
-    def new_search(self, max_rows: int) -> GreedyTdt:
-        return GreedyTdt(self._transducer, self._backend, max_rows)
+    def new_search(self, plan: Plan) -> GreedyTdt:
+        return GreedyTdt(self._transducer, self._backend, plan)
 
 
 def _transducer(config: Config, load: Loader, languages: Languages) -> Transducer:

@@ -1,4 +1,4 @@
-"""One file from its bytes to its transcript, in an ingress replica whose memory is bounded.
+"""One file from its bytes to its result, in an ingress replica whose memory is bounded.
 
 A short recording is decoded in one go. A long one keeps a decoder open and a few spans under way, so
 only some run at once; the others wait without holding any audio, and hold up no short one.
@@ -7,18 +7,18 @@ only some run at once; the others wait without holding any audio, and hold up no
 import asyncio
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
+from functools import partial
+from typing import Any
 
 from app.model_client import ModelClient
 from app.sizing import Sizing
 from earful.audio.samples import RATE
 from earful.audio.sources import Upload
-from earful.engine.assemble import assemble
-from earful.engine.listen import Heard
-from earful.engine.prepare import Prepared, Span
-from earful.engine.scheduler import Turn
-from earful.models.interface import Model
-from earful.options import TranscribeOptions
-from earful.results import Transcript
+from earful.engine.prepare import Prepared
+from earful.engine.tasks import Turn
+from earful.models.catalog import Choice
+from earful.models.listening import Heard, Span
+from earful.options import CallOptions
 
 _SHORT = 240 * RATE
 _SHORT_SAMPLES_HELD = 3600 * RATE
@@ -27,21 +27,19 @@ _STARTING_AT_ONCE = 4
 Progress = Callable[[list[Heard]], None]
 
 
-class Transcriber:
-    def __init__(self, model: Model, client: ModelClient, sizing: Sizing) -> None:
-        self._model, self._client, self._sizing = model, client, sizing
+class Recordings:
+    def __init__(self, client: ModelClient, sizing: Sizing) -> None:
+        self._client, self._sizing = client, sizing
         self._starting = asyncio.Semaphore(_STARTING_AT_ONCE)
         self._long = asyncio.Semaphore(sizing.long_recordings)
         self._held, self._released = 0, asyncio.Event()
 
-    async def transcribe(
-        self, upload: Upload, options: TranscribeOptions, caller: Hashable, progress: Progress | None = None
-    ) -> Transcript:
+    async def result(
+        self, choice: Choice, upload: Upload, options: CallOptions, caller: Hashable, progress: Progress | None = None
+    ) -> Any:
         """`progress` is given each span's pieces in order. Raises `AudioError` and `Refusal`."""
-
-        def prepare() -> Prepared:
-            return Prepared(upload, self._model, options, self._sizing.span_seconds * RATE)
-
+        model = choice.open()
+        prepare = partial(Prepared, upload, model, options, self._sizing.span_seconds * RATE)
         prepared = prepare()
         async with self._starting:
             while self._held > _SHORT_SAMPLES_HELD:
@@ -51,19 +49,24 @@ class Transcriber:
         if length <= _SHORT:
             self._held += length
             try:
-                pieces = await self._hear(head, None, caller, progress)
+                pieces = await self._hear(choice, head, None, caller, progress)
             finally:
                 self._held -= length
                 self._released.set()
-            return assemble(upload.name, pieces, prepared.warnings, self._model, options)
+            return model.assemble(upload.name, pieces, prepared.warnings, options)
         if self._long.locked():
             prepared, head = prepare(), deque()
         async with self._long:
-            pieces = await self._hear(head, iter(prepared), caller, progress)
-        return await asyncio.to_thread(assemble, upload.name, pieces, prepared.warnings, self._model, options)
+            pieces = await self._hear(choice, head, iter(prepared), caller, progress)
+        return await asyncio.to_thread(model.assemble, upload.name, pieces, prepared.warnings, options)
 
     async def _hear(
-        self, head: deque[Span], rest: Iterator[Span] | None, caller: Hashable, progress: Progress | None
+        self,
+        choice: Choice,
+        head: deque[Span],
+        rest: Iterator[Span] | None,
+        caller: Hashable,
+        progress: Progress | None,
     ) -> list[Heard]:
         pieces: list[Heard] = []
         under_way: deque[asyncio.Task[list[Heard]]] = deque()
@@ -82,7 +85,7 @@ class Transcriber:
 
         try:
             while span := await next_span():
-                under_way.append(asyncio.create_task(self._client.infer(span, Turn(caller))))
+                under_way.append(asyncio.create_task(self._client.infer(choice, span, Turn(caller))))
                 await collect(leave=self._sizing.spans_ahead - 1)
             await collect(leave=0)
         finally:

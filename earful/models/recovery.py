@@ -1,13 +1,12 @@
 """Getting all the words of one piece, and no others.
 
 A model may skip speech, and hears it when given another window onto the same audio. It may also put
-a word to a noise. `listen` is a generator that yields what it needs from the device and is sent the
-answer, so that the needs of many pieces share batches. Most pieces need one transcription and no more.
+a word to a noise. This is for models whose tokens come with exact times.
 """
 
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,44 +14,14 @@ from earful.audio.cut import Piece, quietest
 from earful.audio.samples import RATE, Samples
 from earful.audio.silence import sounding
 from earful.audio.tones import is_tone
-from earful.models.interface import SPEECH_FRAME, Model
-from earful.search.tokens import TOKEN_FIELDS, Tokens
-
-Stretch = tuple[int, int]
-"""A start and an end, in samples."""
-
-
-class Transcribe(NamedTuple):
-    """Answered with the samples' `Tokens`."""
-
-    samples: Samples
-
-
-class Detect(NamedTuple):
-    """Answered with the probability of speech in each `SPEECH_FRAME`."""
-
-    samples: Samples
-
-
-class Heard(NamedTuple):
-    """What `infer` made of one piece."""
-
-    start: int
-    length: int
-    channel: int
-    tokens: Tokens
-    missed: list[Stretch]
-    """Speech that got no words, from the start of the piece."""
-
-
-Need = Transcribe | Detect
+from earful.kernels.tokens import NO_TOKENS, Tokens
+from earful.models.listening import SPEECH, SPEECH_FRAME, Detect, Heard, Listener, Run, Stretch, detector_gain
+from earful.models.spelling import Speller
 
 _GAP = RATE
 """The shortest stretch without words that is looked into."""
 _LEAST_SPEECH = 0.4 * RATE
 """Less speech in a gap than this is the edge of a word, or a breath."""
-_SPEECH = 0.5
-_PEAK_RANGE = (0.3, 1.0)
 _LEAD_IN = RATE // 2
 """The detector needs this long to settle."""
 _SPEECH_MARGIN = RATE // 5
@@ -60,42 +29,41 @@ _CONTEXT = 3 * RATE // 2
 _LEAST_CONFIDENCE = 0.6
 """Pressed for words, a model makes some up, and is less sure of those."""
 _LONE_TOKENS = 6
-_ATTEMPTS = 12
-_NO_TOKENS = np.zeros((0, TOKEN_FIELDS), np.float32)
 
 
-def listen(piece: Piece, model: Model) -> Generator[Need, Any, Heard]:
+def listen_closely(piece: Piece, speller: Speller, guide: Any, attempts: int) -> Listener[Heard]:
+    """Skipped speech gets up to `attempts` more runs."""
     parts, missed = [], []
     for start, end in sounding(piece.samples):
-        listener = _Listener(piece.samples[start:end], model)
+        listener = _Listener(piece.samples[start:end], speller, guide, attempts)
         yield from listener.run()
-        parts.append(_later(listener.tokens, start, model))
+        parts.append(_later(listener.tokens, start, speller))
         missed += [(start + first, start + last) for first, last in listener.missed]
-    tokens = parts[0] if len(parts) == 1 else np.concatenate([_NO_TOKENS, *parts])
+    tokens = parts[0] if len(parts) == 1 else np.concatenate([NO_TOKENS, *parts])
     return Heard(piece.start, len(piece.samples), piece.channel, tokens, missed)
 
 
-def glance(piece: Piece) -> Generator[Need, Any, Heard]:
-    """One transcription and no checks, for a partial result that the next will replace."""
-    return Heard(piece.start, len(piece.samples), piece.channel, (yield Transcribe(piece.samples)), [])
+def glance(piece: Piece, guide: Any) -> Listener[Heard]:
+    """One run and no checks."""
+    return Heard(piece.start, len(piece.samples), piece.channel, (yield Run(piece.samples, guide)))
 
 
-def _later(tokens: Tokens, samples: int, model: Model) -> Tokens:
+def _later(tokens: Tokens, samples: int, speller: Speller) -> Tokens:
     if samples:
-        tokens[:, 1] += samples / model.frame_samples
+        tokens[:, 1] += samples / speller.frame_samples
     return tokens
 
 
 class _Listener:
-    def __init__(self, samples: Samples, model: Model) -> None:
-        self._samples, self._model = samples, model
-        self.tokens = _NO_TOKENS
+    def __init__(self, samples: Samples, speller: Speller, guide: Any, attempts: int) -> None:
+        self._samples, self._speller, self._guide, self._attempts = samples, speller, guide, attempts
+        self.tokens = NO_TOKENS
         self.missed: list[Stretch] = []
         self._speech = np.zeros(-(-len(samples) // SPEECH_FRAME), np.float32)
         self._tried = {(0, len(samples))}
 
-    def run(self) -> Generator[Need, Any, None]:
-        self.tokens = yield Transcribe(self._samples)
+    def run(self) -> Listener[None]:
+        self.tokens = yield Run(self._samples, self._guide)
         gaps = self._gaps((0, len(self._samples)))
         if not gaps and len(self.tokens) > _LONE_TOKENS:
             return
@@ -103,21 +71,19 @@ class _Listener:
         yield from self._detect(gaps + islands)
         for start, end in islands:
             speech = self._speech[start // SPEECH_FRAME : -(-end // SPEECH_FRAME)].max()
-            if speech < _SPEECH or is_tone(self._samples[start:end]):
+            if speech < SPEECH or is_tone(self._samples[start:end]):
                 self.tokens = np.delete(self.tokens, self._words_within(self.tokens, (start, end)), 0)
         for gap in gaps:
             yield from self._recover(gap)
 
-    def _detect(self, stretches: list[Stretch]) -> Generator[Need, Any, None]:
-        # The detector is deaf to a faint recording, which the model is not.
-        peak = max(float(self._samples.max()), -float(self._samples.min()), 1e-9)
-        gain = np.float32(np.clip(peak / (2**15 if self._samples.dtype == np.int16 else 1), *_PEAK_RANGE) / peak)
+    def _detect(self, stretches: list[Stretch]) -> Listener[None]:
+        gain = detector_gain(self._samples)
         for start, end in _merged([(max(start - _LEAD_IN, 0), end) for start, end in stretches]):
             first = start // SPEECH_FRAME
             found = yield Detect(self._samples[first * SPEECH_FRAME : end] * gain)
             self._speech[first : first + len(found)] = found
 
-    def _recover(self, gap: Stretch) -> Generator[Need, Any, None]:
+    def _recover(self, gap: Stretch) -> Listener[None]:
         """Try windows on the speech in a gap until one gives words, then see to the gaps that it leaves."""
         speech = self._speech_in(gap)
         if speech is None or is_tone(self._samples[slice(*speech)]):
@@ -125,10 +91,10 @@ class _Listener:
         # A model is never sure of a single word with nothing around it.
         least_confidence = 0 if not len(self.tokens) and speech[1] - speech[0] < RATE else _LEAST_CONFIDENCE
         for window in self._windows(speech, gap):
-            if window in self._tried or len(self._tried) > _ATTEMPTS:
+            if window in self._tried or len(self._tried) > self._attempts:
                 continue
             self._tried.add(window)
-            tokens = _later((yield Transcribe(self._samples[slice(*window)])), window[0], self._model)
+            tokens = _later((yield Run(self._samples[slice(*window)], self._guide)), window[0], self._speller)
             tokens = tokens[self._words_within(tokens, gap)]
             if len(tokens) and tokens[:, 3].mean() >= least_confidence and self._insert(tokens, gap):
                 for rest in self._gaps(gap):
@@ -140,7 +106,7 @@ class _Listener:
         """Put words into a gap. A word on its edge may have been heard from both sides, and is kept once."""
 
         def letters(part: Tokens) -> list[str]:
-            return ["".join(filter(str.isalnum, word.word.lower())) for word in self._model.words(part, 0, 0, None)]
+            return ["".join(filter(str.isalnum, word.word.lower())) for word in self._speller.words(part, 0, 0, None)]
 
         at = self._words_within(self.tokens, (-RATE, gap[0])).stop
         before, after, words = self.tokens[:at], self.tokens[at:], self._word_bounds(tokens)
@@ -162,9 +128,9 @@ class _Listener:
 
     def _heard_times(self, tokens: Tokens) -> tuple[Any, Any]:
         """When each token that is not punctuation starts and ends."""
-        heard = tokens[self._model.is_heard[tokens[:, 0].astype(np.intp)]]
-        starts = heard[:, 1] * self._model.frame_samples
-        return starts, starts + np.maximum(heard[:, 2], 1) * self._model.frame_samples
+        heard = tokens[self._speller.is_heard[tokens[:, 0].astype(np.intp)]]
+        starts = heard[:, 1] * self._speller.frame_samples
+        return starts, starts + np.maximum(heard[:, 2], 1) * self._speller.frame_samples
 
     def _gaps(self, within: Stretch) -> list[Stretch]:
         starts, ends = self._heard_times(self.tokens)
@@ -185,14 +151,14 @@ class _Listener:
     def _speech_in(self, gap: Stretch) -> Stretch | None:
         """From the first speech in a gap to the last, if there is enough for a word."""
         first = -(-gap[0] // SPEECH_FRAME)
-        frames = first + np.flatnonzero(self._speech[first : gap[1] // SPEECH_FRAME] >= _SPEECH)
+        frames = first + np.flatnonzero(self._speech[first : gap[1] // SPEECH_FRAME] >= SPEECH)
         enough = _LEAST_SPEECH if len(self.tokens) else _LEAST_SPEECH / 3
         if len(frames) * SPEECH_FRAME < enough:
             return None
         return int(frames[0]) * SPEECH_FRAME, (int(frames[-1]) + 1) * SPEECH_FRAME
 
     def _word_bounds(self, tokens: Tokens) -> list[int]:
-        later_starts = np.flatnonzero(self._model.starts_word[tokens[1:, 0].astype(np.intp)]) + 1
+        later_starts = np.flatnonzero(self._speller.starts_word[tokens[1:, 0].astype(np.intp)]) + 1
         return [0, *later_starts.tolist(), len(tokens)]
 
     def _words_within(self, tokens: Tokens, stretch: Stretch) -> slice:
