@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from benchmarks import systems
+from benchmarks import peers, systems
 from benchmarks.corpus import new_parser, print_table, read_corpus
+from earful.options import DEFAULT_MODEL
 
 
 def difference_interval(errors: np.ndarray, baseline: np.ndarray, words: np.ndarray) -> np.ndarray:
@@ -12,7 +13,7 @@ def difference_interval(errors: np.ndarray, baseline: np.ndarray, words: np.ndar
     return np.percentile(100 * (errors - baseline)[draws].sum(1) / words[draws].sum(1), [2.5, 97.5])
 
 
-def simulated(precision: str) -> tuple[str, systems.Runnable]:
+def simulated(model: str, precision: str) -> tuple[str, systems.Runnable]:
     """A GPU precision's rounding on the CPU: the twins round wherever the kernels do, and more."""
     from unittest.mock import patch
 
@@ -21,12 +22,13 @@ def simulated(precision: str) -> tuple[str, systems.Runnable]:
     from earful.kernels.backend import Backend
 
     with patch("earful.engine.worker.choose_backend", return_value=Backend(torch.device("cpu"), precision)):
-        name, transcribe = systems.earful("auto")
+        name, transcribe = systems.earful(model, "auto")
     return f"{name}, simulated", transcribe
 
 
 def main() -> None:
     parser = new_parser(__doc__)
+    parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--precisions", nargs="*", default=["auto"])
     parser.add_argument("--simulate", nargs="*", default=[], help="GPU precisions to imitate on the CPU")
     parser.add_argument("--reference", action="store_true", help="also run transformers in fp32, clip by clip")
@@ -35,10 +37,10 @@ def main() -> None:
     corpus = read_corpus(arguments.manifest)
     kinds = [(systems.earful, precision) for precision in ["fp32", *arguments.precisions]]
     kinds += [(simulated, precision) for precision in arguments.simulate]
-    kinds += [(systems.transformers, "float32", 1)] * arguments.reference
+    kinds += [(peers.transformers, "float32", 1)] * arguments.reference
     rows, exact = [], None
     for system, *settings in kinds:
-        name, transcribe = system(*settings)
+        name, transcribe = system(arguments.model, *settings)
         texts = transcribe(corpus.clips)
         exact = exact or texts
         (errors, words), baseline = corpus.errors(texts), corpus.errors(exact)[0]

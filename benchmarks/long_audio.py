@@ -73,12 +73,12 @@ def _drifts(expected: list[Word], found: list[Word]) -> list[tuple[float, float]
     return [(abs(ours.start - theirs.start), abs(ours.end - theirs.end)) for ours, theirs in pairs]
 
 
-def long_rows(engine: Engine, chapters: Chapters, hour: bool) -> list[list[str]]:
+def long_rows(engine: Engine, chapters: Chapters, brief: bool) -> list[list[str]]:
     rows, clips = [], chapters.corpus.clips
-    for shift in SHIFTS:
+    for shift in SHIFTS[: 1 if brief else None]:
         results = engine.transcribe([np.concatenate([zeros(shift), clip]) for clip in clips])
         rows.append([f"Shifted by {shift} s", *chapters.score([later(result, -shift) for result in results])])
-    if hour:
+    if not brief:
         copies = -(-3600 // int(chapters.corpus.seconds))
         result = engine.transcribe(np.concatenate(clips * copies))
         bounds = np.cumsum([0, *map(len, clips)]) / RATE + (copies - 1) * chapters.corpus.seconds
@@ -103,13 +103,18 @@ def padded_rows(engine: Engine, corpus: Corpus) -> list[list[str]]:
 def main() -> None:
     parser = new_parser(__doc__)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--model")
+    parser.add_argument("--brief", action="store_true", help="only the recordings as they are")
     arguments = parser.parse_args()
-    engine = Engine()
+    engine = Engine(arguments.model)
     chapters = Chapters(arguments.folder, engine)
     print(f"{chapters.corpus.seconds:.0f} s; sentence by sentence, WER is {chapters.sentence_wer:.2f}%")
     header = ["Recordings", "WER %", "Above sentences", "Longest run missing", "Starts within 0.16 s, %", "Ends, %"]
-    print_table(header, long_rows(engine, chapters, hour=True))
-    print_table(["Zeros on each side", "Clips", "Empty", "WER %"], padded_rows(engine, read_corpus(arguments.manifest)))
+    print_table(header, long_rows(engine, chapters, arguments.brief))
+    if not arguments.brief:
+        print_table(
+            ["Zeros on each side", "Clips", "Empty", "WER %"], padded_rows(engine, read_corpus(arguments.manifest))
+        )
 
 
 if __name__ == "__main__":

@@ -1,19 +1,31 @@
-"""Throughput and the latency of one clip, from arrays in memory to text, beside transformers."""
+"""Throughput and the latency of one clip, from arrays in memory to text, beside a peer."""
 
-from benchmarks import systems
+from benchmarks import peers, systems
 from benchmarks.corpus import new_parser, print_table, read_corpus
+from earful.options import DEFAULT_MODEL
 
 
 def main() -> None:
     parser = new_parser(__doc__)
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument(
+        "--faster-whisper", type=int, nargs="+", help="its batch sizes; the default peer is transformers"
+    )
     parser.add_argument("--precisions", nargs="+", default=["auto"])
     parser.add_argument("--repeat", type=int, default=1, help="copies of the manifest; a GPU needs 5 hours or more")
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--warm-up", type=int, default=32, help="clips, for one copy of the manifest")
+    parser.add_argument("--lone-runs", type=int, default=21)
     arguments = parser.parse_args()
     corpus = read_corpus(arguments.manifest, arguments.repeat)
-    kinds = [(systems.transformers, "bfloat16"), *((systems.earful, precision) for precision in arguments.precisions)]
+    model, sizes = arguments.model, arguments.faster_whisper
+    others = (
+        [(peers.faster_whisper, model, size) for size in sizes] if sizes else [(peers.transformers, model, "bfloat16")]
+    )
+    kinds = [*others, *((systems.earful, model, precision) for precision in arguments.precisions)]
     rivals = [systems.System(arguments.manifest, arguments.repeat, *kind) for kind in kinds]
-    results = systems.race(rivals, corpus.seconds, 32 * arguments.repeat**2, arguments.runs)
+    warm_up = arguments.warm_up * arguments.repeat**2
+    results = systems.race(rivals, corpus.seconds, warm_up, arguments.runs, arguments.lone_runs, len(others))
     print(f"{len(corpus.clips)} clips, {corpus.seconds:.0f} s, median of {arguments.runs} runs")
     print_table([*systems.RACE_HEADER, "WER %"], [[*row, f"{corpus.wer(texts):.2f}"] for row, texts in results])
 

@@ -2,10 +2,8 @@
 
 import multiprocessing
 import time
-import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -14,7 +12,6 @@ import numpy as np
 
 from benchmarks.corpus import read_corpus
 from earful.audio.samples import RATE
-from earful.options import DEFAULT_MODEL
 
 Runnable = Callable[[list[np.ndarray]], list[Any]]
 """From clips to their texts or vectors."""
@@ -29,31 +26,14 @@ def in_sorted_batches(run: Runnable, size: int, clips: list[np.ndarray]) -> list
     return [results[number] for number in range(len(clips))]
 
 
-def earful(precision: str) -> tuple[str, Runnable]:
+def earful(model: str, precision: str) -> tuple[str, Runnable]:
+    """Whisper is asked for what its peers are: text, in English. The others give word times as well."""
     from earful import Engine
+    from earful.models.catalog import open_model
 
-    engine = Engine(precision=precision)
+    settings = {"language": "en", "word_times": False} if open_model(model).takes_prompt else {}
+    engine = Engine(model, precision=precision, **settings)
     return f"Earful {engine.precision}", lambda clips: [result.text for result in engine.transcribe(clips)]
-
-
-def transformers(dtype: str, batch_size: int | None = None) -> tuple[str, Runnable]:
-    """At its best: batches of clips sorted by length."""
-    import torch
-    from transformers import AutoProcessor, ParakeetForTDT, logging
-
-    logging.disable_progress_bar()
-    warnings.filterwarnings("ignore", "Using the model-agnostic default")
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    size = batch_size or (128 if device == "cuda" else 4)
-    processor = AutoProcessor.from_pretrained(DEFAULT_MODEL)
-    model = ParakeetForTDT.from_pretrained(DEFAULT_MODEL, dtype=getattr(torch, dtype)).to(device)
-
-    def transcribe(clips: list[np.ndarray]) -> list[str]:
-        inputs = processor(clips, sampling_rate=RATE, return_tensors="pt")
-        tokens = model.generate(**inputs.to(device, model.dtype)).sequences
-        return processor.batch_decode(tokens, skip_special_tokens=True)
-
-    return f"transformers {dtype}, batch {size}", partial(in_sorted_batches, transcribe, size)
 
 
 _transcribe: Runnable
@@ -88,9 +68,9 @@ class System:
 
 
 def race(
-    rivals: list[System], seconds: float, warm_up: int, runs: int, lone_runs: int = 21
+    rivals: list[System], seconds: float, warm_up: int, runs: int, lone_runs: int = 21, peers: int = 1
 ) -> list[tuple[list[str], list[Any]]]:
-    """Each rival's row under `RACE_HEADER`, and its results. The peer is the first."""
+    """Each rival's row under `RACE_HEADER`, and its results. Ratios are to the fastest of the first `peers`."""
     for rival in rivals:
         rival.run(warm_up)
     # Interleaved, since a machine's speed drifts.
@@ -98,7 +78,7 @@ def race(
     rows = []
     for number, rival in enumerate(rivals):
         speed = median(seconds / each[number][0] for each in rounds)
-        ratio = median(each[0][0] / each[number][0] for each in rounds)
+        ratio = median(min(took for took, _ in each[:peers]) / each[number][0] for each in rounds)
         latency = median(rival.run_one(7) for _ in range(lone_runs))
         rows.append(([rival.name, f"{speed:,.1f}", f"{ratio:.2f}", f"{latency * 1000:.1f}"], rounds[-1][number][1]))
     return rows

@@ -1,12 +1,14 @@
 """What users get back. Times are seconds from the start of the source."""
 
+import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-import numpy as np
-import numpy.typing as npt
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from earful.errors import AudioError
+
+if TYPE_CHECKING:
+    import numpy as np
+    import numpy.typing as npt
 
 
 class Word(NamedTuple):
@@ -34,7 +36,7 @@ class Transcript:
     """The path as given, or the position of bytes or an array among the call's inputs."""
     duration: float = 0.0
     language: str | None = None
-    """The language that the caller gave. It is never guessed."""
+    """The language that the caller gave, or that Whisper detected."""
     text: str = ""
     words: tuple[Word, ...] = ()
     segments: tuple[Segment, ...] = ()
@@ -56,7 +58,7 @@ class Embedding:
     duration: float = 0.0
     speech_duration: float = 0.0
     """The seconds that went into it."""
-    embedding: npt.NDArray[np.float32] | None = None
+    embedding: "npt.NDArray[np.float32] | None" = None
     """As the network gives it, not scaled to unit length."""
     warnings: tuple[str, ...] = ()
     error: str | None = None
@@ -66,8 +68,8 @@ class Embedding:
         if self.embedding is None or other.embedding is None:
             failed = self if self.embedding is None else other
             raise AudioError(f"{failed.id}: {failed.error}")
-        lengths = np.linalg.norm(self.embedding) * np.linalg.norm(other.embedding)
-        return float(np.clip(self.embedding @ other.embedding / lengths, -1, 1))
+        one, another = self.embedding, other.embedding
+        return min(max(float(one @ another) / math.sqrt(float(one @ one) * float(another @ another)), -1.0), 1.0)
 
     def as_dict(self) -> dict[str, Any]:
         vector = None if self.embedding is None else self.embedding.tolist()

@@ -14,7 +14,8 @@ from earful.models.campplus.finding import find_checkpoint
 from earful.options import DEFAULT_SPEAKER_MODEL
 from tests.support.servers import serving
 from tests.support.speaker_hub import hub, published_checkpoint
-from tests.support.tiny_model import save_tiny_model
+from tests.support.speech import WAV2VEC2, WHISPER
+from tests.support.tiny_model import save_tiny_model, save_tiny_whisper
 
 settings.register_profile("earful", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("earful")
@@ -48,6 +49,23 @@ def engine():
     """The default model as a user gets it."""
     with Engine() as engine:
         yield engine
+
+
+@pytest.fixture(scope="session")
+def whisper():
+    with Engine(WHISPER) as engine:
+        yield engine
+
+
+@pytest.fixture(scope="session")
+def wav2vec2():
+    with Engine(WAV2VEC2) as engine:
+        yield engine
+
+
+@pytest.fixture(scope="session")
+def tiny_whisper(tmp_path_factory):
+    return save_tiny_whisper(tmp_path_factory.mktemp("whisper"))
 
 
 @pytest.fixture(scope="session")

@@ -19,11 +19,13 @@ from earful.engine import startup
 from earful.engine.runner import Runner
 from earful.kernels.backend import Backend
 from earful.kernels.plan import Plan
-from earful.kernels.suite import TWINS
+from earful.kernels.suite import TWINS, triton_kernels
 from earful.models.catalog import open_model
 from earful.models.listening import Run
+from earful.options import DEFAULT_MODEL
 from tests.support.batches import DEVICE
-from tests.support.speech import SPEECH
+from tests.support.speech import SPEECH, WAV2VEC2, WHISPER
+from tests.support.tiny_model import save_tiny_wav2vec2
 
 pytest.importorskip("triton")
 
@@ -72,6 +74,45 @@ def test_kernels_in_graphs_find_the_same_tokens_and_capture_nothing_later(tiny_m
     assert_as_on_the_cpu(runner, tiny_model)
 
 
+@torch.inference_mode()
+def test_wav2vec2_starts_on_kernels_in_graphs(tmp_path, monkeypatch):
+    model, plan = open_model(str(save_tiny_wav2vec2(tmp_path))), dataclasses.replace(PLAN, row_sizes=(48,))
+    backends = Backend(DEVICE, "fp16"), Backend(torch.device("cpu"), "fp32")
+    runner = startup.start_pipelined(model, startup.load_network(model, backends[0]), backends[0], plan)
+    assert backends[0].kernels is not TWINS
+    backends[0].kernels = None
+    runs = [Run(CLIPS[1], None), Run(CLIPS[3], None)]
+    found, expected = runner.run(runs), Runner(startup.load_network(model, backends[1]), backends[1], plan).run(runs)
+    np.testing.assert_allclose(np.concatenate(found), np.concatenate(expected), atol=0.02)
+
+
+@torch.inference_mode()
+def test_whispers_graphs_take_new_clips_while_others_are_under_way(tiny_whisper):
+    model, kernels = (
+        open_model(str(tiny_whisper)),
+        dataclasses.replace(TWINS, attend_cache=triton_kernels().attend_cache),
+    )
+    backend, plan = Backend(DEVICE, "fp32", kernels=kernels), Plan((1500, 3000), 3000, (1,), 2, 4, 0)
+    runner = Runner(startup.load_network(model, backend), backend, plan)
+    runner.capture(encoder=False)
+    backend.kernels = dataclasses.replace(TWINS, attend_cache=None)  # Only the graphs can run the decoder.
+    settings = [(None, "a long prompt"), ("de", "short"), (None, "another long one"), ("en", "and the last")]
+    guides = [model._vocabulary.prompting(language, False, prompt, True) for language, prompt in settings]
+    runs, found = list(map(Run, CLIPS, guides)), {}
+    for numbers in ([0, 1], [2], [3]):
+        runner.launch([runs[number] for number in numbers], numbers)
+        found.update(runner.finish())
+    while runner.is_paused:
+        runner.launch((), ())
+        found.update(runner.finish())
+    backend = Backend(torch.device("cpu"), "fp32")
+    reference = Runner(startup.load_network(model, backend), backend, plan)
+    for number, run in enumerate(runs):
+        (expected,) = reference.run([run])
+        assert found[number].prefix == expected.prefix and len(set(expected.tokens[:, 0])) > 2
+        np.testing.assert_allclose(found[number].tokens, expected.tokens, atol=0.001)
+
+
 def fail_to_compile(*_):
     raise RuntimeError("Failed to find C compiler. Please specify via CC environment variable.")
 
@@ -97,13 +138,23 @@ def test_fp8_is_refused_without_triton(tiny_model, monkeypatch):
         start(tiny_model, "fp8")
 
 
-@pytest.mark.parametrize(("card", "precision"), [("H100", "bf16"), ("H100", "fp8"), ("L4", "bf16")])
-def test_the_default_model_compiles_and_fits(card, precision):
+def compiled_for(card, precision, *models):
     from tests.support.compile_kernels import CARDS
 
-    command = [sys.executable, "-m", "tests.support.compile_kernels", card, precision]
+    command = [sys.executable, "-m", "tests.support.compile_kernels", card, precision, *map(str, models)]
     output = subprocess.check_output(command, env=os.environ | {"TRITON_INTERPRET": "0"}, text=True)
     kernels = [json.loads(line) for line in output.splitlines()]
-    assert {"_attend", "_stem", "_linear", "_advance"} <= {kernel["kernel"] for kernel in kernels}
-    assert ("_linear_tma" in {kernel["kernel"] for kernel in kernels}) == CARDS[card].has_tma
     assert max(kernel["shared"] for kernel in kernels) <= CARDS[card].shared_bytes
+    return {kernel["kernel"] for kernel in kernels}
+
+
+@pytest.mark.parametrize(("card", "precision"), [("H100", "bf16"), ("H100", "fp8"), ("L4", "bf16")])
+def test_the_default_model_compiles_and_fits(card, precision):
+    kernels = compiled_for(card, precision, DEFAULT_MODEL)
+    assert {"_attend", "_stem", "_linear", "_advance"} <= kernels
+    assert ("_linear_tma" in kernels) == (card == "H100")
+
+
+def test_the_other_families_compile_and_fit(speaker_checkpoint):
+    kernels = compiled_for("H100", "bf16", WHISPER, WAV2VEC2, speaker_checkpoint)
+    assert {"_attend_plain", "_attend_cache", "_first_layer", "_convolve", "_gate_tiles", "_pool_statistics"} <= kernels

@@ -16,10 +16,12 @@ from earful.kernels.subsampling import Filters, Subsampler
 from earful.kernels.suite import TWINS, KernelMismatchError, checking, triton_kernels
 from earful.kernels.tokens import TOKEN_FIELDS
 from earful.kernels.transducer import Cursors, Vocabulary
+from earful.kernels.waveform import Extractor
 from earful.models.campplus import network as campplus
 from earful.models.campplus.form import Form
 from earful.models.catalog import open_model
 from earful.models.parakeet.features import filter_bank
+from earful.models.whisper import network as whisper
 from tests.support.batches import DEVICE, packing_of
 from tests.support.speech import SPEECH
 
@@ -85,14 +87,20 @@ def test_linear_in_fp8(every_tiling):
     assert_twins_agree("linear", cast(random(70, 256), FP8), dense, None, tolerance=0.02)
 
 
+def test_linear_on_rows_that_overlap(every_tiling):
+    dense = Dense.of(random(64, 96, scale=0.1), random(64), "gelu", HALF, HALF)
+    assert_twins_agree("linear", random(141 * 32, dtype=HALF).unfold(0, 96, 64), dense, None)
+
+
 def test_linear_gives_float32_logits_of_any_width():
     dense = Dense.of(random(45, 48, scale=0.1), random(45), "none", HALF, torch.float32)
     assert_twins_agree("linear", random(3, 48, dtype=HALF), dense, None)
 
 
-@pytest.mark.parametrize("width", [96, 1024])
-def test_layer_norm(width):
-    assert_twins_agree("layer_norm", random(9, width, dtype=HALF) * 30 + 5, random(width), random(width), HALF)
+@pytest.mark.parametrize(("width", "activation"), [(96, "gelu"), (1024, "none")])
+def test_layer_norm(width, activation):
+    x = random(9, width, dtype=HALF) * 30 + 5
+    assert_twins_agree("layer_norm", x, random(width), random(width), HALF, activation)
 
 
 @pytest.mark.parametrize("head_size", [32, 128])
@@ -134,6 +142,48 @@ def test_kaldis_log_mel():
     bank, lengths = campplus.kaldi_filter_bank(Form(80, "povey", 1, 0, None, None), DEVICE), [8000, 8161, 4399]
     samples = torch.tensor(SPEECH[: sum(lengths)], device=DEVICE) + 0.1
     assert_twins_agree("log_mel", samples, bank, packing_of(lengths, 5, DEVICE, bank.geometry), tolerance=0.002)
+
+
+def test_whispers_log_mel():
+    geometry = dataclasses.replace(whisper.GEOMETRY, window=64)
+    bank, lengths = dataclasses.replace(whisper.filter_bank(128, DEVICE), geometry=geometry), [64 * 160, 3333]
+    samples = torch.tensor(SPEECH[3000:][: sum(lengths)], device=DEVICE)
+    assert_twins_agree("log_mel", samples, bank, packing_of(lengths, 32, DEVICE, geometry), tolerance=0.002)
+
+
+@pytest.mark.parametrize("head_size", [64, 24])
+def test_plain_attention(head_size):
+    packing = packing_of([rows * 320 for rows in (1, 64, 65, 200)], 70, DEVICE, Geometry(320, 1, gap=1, tile=128))
+    qkv = random(packing.rows, 3 * 2 * head_size, dtype=HALF, scale=0.6)
+    assert_twins_agree("attend_plain", qkv, 2, packing, HALF, HALF)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.15)])
+def test_the_processors_attention_is_a_softmax_however_high_the_scores(dtype, tolerance):
+    packing, parts = packing_of([70 * 320], geometry=Geometry(320, 1)), torch.randn(70, 3, 4, 16)
+    parts[:, 0] *= torch.tensor([0, 0.3, 2, 12])[:, None]
+    parts[:, 1] += 5
+    expected = torch.nn.functional.scaled_dot_product_attention(*parts.permute(1, 2, 0, 3), scale=1.0).transpose(0, 1)
+    found = TWINS.attend_plain(parts.flatten(1), 4, packing, dtype, torch.float32).view_as(expected)
+    assert ((found - expected).norm(dim=(0, 2)) < tolerance * expected.norm(dim=(0, 2))).all()
+
+
+def test_attention_over_a_cache():
+    slots, lengths = torch.tensor([[2, 0, 2, 1], [1, 150, 65, 64]], device=DEVICE)
+    queries, cache = random(4, 3 * 48, dtype=HALF, scale=0.5)[:, :48], random(3, 2, 2, 150, 24, dtype=HALF)
+    assert_twins_agree("attend_cache", queries, cache, slots, lengths)
+
+
+@pytest.mark.parametrize(("normalizes", "has_group_norm"), [(True, True), (False, False)])
+def test_waveform_features(normalizes, has_group_norm):
+    def rest(x):
+        return x.unfold(0, 79, 64).float().sum(2).to(x.dtype)
+
+    lengths, norm = [3399, 400, 5000], (random(40), random(40)) if has_group_norm else None
+    packing = packing_of(lengths, 0, DEVICE, Geometry(320, 1, overhang=80, gap=1))
+    layers = Extractor(normalizes, random(10, 40), random(40, scale=0.01), 5, norm, rest)
+    samples = torch.tensor(SPEECH[3000:][: sum(lengths)], device=DEVICE) + 0.01
+    assert_twins_agree("waveform_features", samples, layers, packing, HALF)
 
 
 def within_clips(packing, per_row, *shape):

@@ -14,7 +14,7 @@ from earful.audio.samples import RATE
 from earful.engine.runner import Runner
 from earful.models.speech_detector import SpeechDetector
 from tests.support.batches import DEVICE
-from tests.support.speech import SPEECH, SPOKEN, encoded, plain
+from tests.support.speech import SPEECH, SPOKEN, encoded, noises, plain
 
 
 @pytest.fixture(scope="module")
@@ -32,14 +32,7 @@ def test_the_batched_detector_equals_sileros_own():
 
 
 def test_silence_noise_and_tones_give_no_text(engine):
-    random, clips = np.random.default_rng(0), []
-    for seconds in (0.3, 0.8, 5):
-        time = np.arange(int(seconds * RATE)) / RATE
-        noise = random.normal(size=len(time))
-        keys = (np.sin(4379 * time) + np.sin(7596 * time)) * (time % 0.4 < 0.2)
-        sweep, knock = np.sin(600 * time + 900 * time**2), noise * np.exp(-9 * time)
-        clips += [0.1 * each for each in (0 * noise, 0.01 * noise, noise, np.sin(2764 * time), keys, sweep, knock)]
-    assert {(each.text, each.warnings, each.error) for each in engine.transcribe(clips)} == {("", (), None)}
+    assert {(each.text, each.warnings, each.error) for each in engine.transcribe(noises())} == {("", (), None)}
 
 
 def test_zeros_around_and_within_speech_change_only_its_times(engine):

@@ -108,7 +108,7 @@ def test_a_client_chooses_no_model_path_or_address(server, tiny_model):
     short = encoded(SPEECH[:36_000])
     assert len({transcribe(server, short, model=name).text for name in (DEFAULT_MODEL, "gpt-4o-mini-transcribe")}) == 1
     for name in (str(tiny_model), "openai/whisper-tiny"):
-        with pytest.raises(openai.NotFoundError, match="only the model"):
+        with pytest.raises(openai.NotFoundError, match="transcribes only with"):
             transcribe(server, CLIP, model=name)
     for place in (str(EXAMPLE_CLIP), f"{server.url}/health"):
         assert server.post([("file", (None, place))]).json()["error"]["param"] == "file"

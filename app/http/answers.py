@@ -5,7 +5,6 @@ import math
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 from app.http.fields import Fields
@@ -51,7 +50,7 @@ def _segments(transcript: Transcript) -> Iterator[dict[str, Any]]:
         by_channel[word.channel].append(word)
     remaining = {channel: iter(words) for channel, words in by_channel.items()}
     for number, (start, end, text, channel) in enumerate(transcript.segments):
-        words = list(islice(remaining[channel], text.count(" ") + 1))
+        words = _words_of(text, remaining[channel])
         logarithms = [math.log(max(word.confidence, _LEAST_CONFIDENCE)) for word in words]
         yield {
             "id": number,
@@ -65,3 +64,11 @@ def _segments(transcript: Transcript) -> Iterator[dict[str, Any]]:
             "compression_ratio": round(len(text.encode()) / len(zlib.compress(text.encode())), 4),
             "no_speech_prob": 0.0,
         } | ({} if channel is None else {"channel": channel})
+
+
+def _words_of(text: str, following: Iterator[Word]) -> list[Word]:
+    words, letters = list[Word](), len(text.replace(" ", ""))
+    while letters > 0:
+        words.append(next(following))
+        letters -= len(words[-1].word.replace(" ", ""))
+    return words

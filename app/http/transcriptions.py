@@ -19,6 +19,7 @@ from earful.formats.files import render
 from earful.models.catalog import open_model
 from earful.models.listening import Heard
 from earful.results import Transcript
+from earful.spacing import gap_between
 
 _MEDIA_TYPES = {"text": "text/plain", "srt": "text/plain", "vtt": "text/vtt"}
 _QUICK_WORDS = 300
@@ -69,11 +70,11 @@ class Transcription(AudioRequest[Transcript]):
             work.result()
 
         async def events(heard: list[Heard] | None) -> AsyncIterator[bytes]:
-            sent = 0
+            sent, last = 0, ""
             while heard is not None:
                 text = self._model.assemble("", heard, (), self._options).text
-                delta = f" {text}" if sent and text else text
-                sent += len(delta)
+                delta = text and gap_between(last, text) + text
+                sent, last = sent + len(delta), text or last
                 yield _delta(delta, (heard[-1].start + heard[-1].length) / RATE)
                 heard = await spans.get()
             try:

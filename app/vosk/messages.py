@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -10,10 +11,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from app.refusal import Refusal
 from earful.results import Embedding, Word
+from earful.spacing import joined
 
 _LONGEST_TEXT = 1 << 20
 _BINARY_COMMAND = re.compile(rb'\s*\{\s*"(eof|reset)"\s*:\s*(1|true)\s*\}\s*')
-_PUNCTUATION = re.compile(r"^[^\w$€£]+|[^\w%€]+$")
 
 
 class Config(BaseModel):
@@ -73,7 +74,7 @@ def final_message(words: Sequence[Word], voice: Embedding | None, config: Config
             | {"end": word.end, "start": word.start, "word": text}
             for text, word in spelt
         ]
-    final["text"] = " ".join(text for text, _ in spelt)
+    final["text"] = joined([text for text, _ in spelt]).lstrip()
     if config.max_alternatives:
         confidence = math.prod(word.confidence for _, word in spelt)
         final = {"alternatives": [{"confidence": confidence} | final]}
@@ -85,7 +86,11 @@ def final_message(words: Sequence[Word], voice: Embedding | None, config: Config
 
 
 def _spelt(word: str, config: Config) -> str:
-    return word if config.punctuation else _PUNCTUATION.sub("", word).lower()
+    if config.punctuation:
+        return word
+    # Not by regular expression, whose word characters leave out the vowel signs of Indian scripts and Thai.
+    marks = {each for each in word if unicodedata.category(each)[0] in "PZ" and each != "%"}
+    return word.strip("".join(marks)).lower()
 
 
 def _encoded(message: dict[str, Any]) -> str:

@@ -1,6 +1,7 @@
-"""Subtitles that can be read: cues of at most two lines of 42 characters and 7 s."""
+"""Subtitles that can be read: cues of at most two lines of 42 characters and 7 s. A wide character counts as two."""
 
 import html
+import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Literal
@@ -8,6 +9,7 @@ from typing import Literal
 import pysubs2
 
 from earful.results import Transcript, Word
+from earful.spacing import CLAUSE_ENDS, SENTENCE_ENDS, gap_between, joined
 
 LINE_LENGTH = 42
 LONGEST_CUE = 7.0
@@ -26,7 +28,7 @@ def subtitles(transcript: Transcript, format: Literal["srt", "vtt"]) -> str:
             start = words[0].start
             # A short cue lingers, where there is room, so that it can be read.
             end = min(max(words[-1].end, min(start + _SHORTEST_CUE, following)), start + LONGEST_CUE)
-            text = "\n".join(_lines(words, label) or [label + words[0].word])
+            text = "\n".join(_lines(words, label) or [label + words[0].word.lstrip()])
             event = pysubs2.SSAEvent(round(start * 1000), round(end * 1000))
             event.plaintext = html.escape(text, quote=False) if format == "vtt" else text
             file.append(event)
@@ -56,22 +58,28 @@ def _cues(words: Sequence[Word], label: str) -> Iterator[Sequence[Word]]:
 
 
 def _break_merit(before: Word, after: Word) -> float:
-    mark = 4.0 if before.word.endswith((".", "?", "!", "…")) else 2.0 if before.word.endswith((",", ";", ":")) else 0.0
+    mark = 4.0 if before.word.endswith(SENTENCE_ENDS) else 2.0 if before.word.endswith(CLAUSE_ENDS) else 0.0
     return mark + min(2 * (after.start - before.end), 1.5) - (0 if mark else 2)
 
 
 def _lines(words: Sequence[Word], label: str) -> list[str] | None:
     """One line if it fits, else the two most even ones, else None."""
-    texts = [label + words[0].word, *(word.word for word in words[1:])]
-    ends = list(accumulate(len(text) + 1 for text in texts))
-    if ends[-1] - 1 <= LINE_LENGTH:
-        return [" ".join(texts)]
+    texts = [label + words[0].word.lstrip(), *(word.word for word in words[1:])]
+    ends = list(accumulate(_width(gap_between(before, text) + text) for before, text in pairwise(["", *texts])))
+    if ends[-1] <= LINE_LENGTH:
+        return [joined(texts)]
     options = [
-        (abs(ends[-1] - 2 * end) - 12 * (not texts[number][-1].isalnum()), number + 1)
+        (abs(ends[-1] - 2 * end - 1) - 12 * (not texts[number][-1].isalnum()), number + 1)
         for number, end in enumerate(ends[:-1])
-        if max(end, ends[-1] - end) - 1 <= LINE_LENGTH
+        if max(end, ends[-1] - end - len(gap_between(*texts[number : number + 2]))) <= LINE_LENGTH
     ]
     if not options:
         return None
     split = min(options)[1]
-    return [" ".join(texts[:split]), " ".join(texts[split:])]
+    return [joined(texts[:split]), joined(texts[split:]).lstrip()]
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(1 + (unicodedata.east_asian_width(it) in "WF") for it in text if unicodedata.category(it) != "Mn")

@@ -1,5 +1,6 @@
 """A device, a precision and the kernels that go with them: all that a model knows of the hardware."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -9,6 +10,7 @@ from earful.kernels.linear import Activation, Dense, Linear
 from earful.kernels.onednn import PackedLinear, has_bf16
 from earful.kernels.suite import TWINS, Kernels
 
+_CPU_ROWS = 384
 _PRODUCT_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "fp8": torch.bfloat16}
 
 
@@ -37,6 +39,10 @@ class Backend:
     def operand_dtype(self) -> torch.dtype:
         """The type in which the heavy products, those of the encoder's blocks, take their input."""
         return FP8 if self.precision == "fp8" else self.dtype
+
+    def by_rows(self, work: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor) -> torch.Tensor:
+        """`work(x)`, if it treats rows apart. A CPU takes a few at a time, so that wide results stay in its cache."""
+        return torch.cat([work(rows) for rows in x.split(_CPU_ROWS)]) if x.is_cpu else work(x)
 
     def host_twin(self, tensor: torch.Tensor) -> torch.Tensor:
         """Host memory that copies to and from `tensor` without blocking: on the CPU, the tensor itself."""

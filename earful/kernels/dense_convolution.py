@@ -81,7 +81,8 @@ def _whole(x: torch.Tensor, layer: Convolution, residual: torch.Tensor | None) -
         return (tensor if tensor.ndim == 3 else tensor[None])[None].permute(0, 3, 1, 2)
 
     order = slice(None, None, 1 if x.ndim == 3 else -1)
-    weight = layer.weight.permute((0, 3, 1, 2) if x.ndim == 3 else (0, 3, 2, 1))
+    # A view, and no transpose: that would leave a stride which oneDNN misreads for grouped weights.
+    weight = layer.weight.view(len(layer.weight), *layer.weight.shape[1:3][order], -1).permute(0, 3, 1, 2)
     padding, skipped = (layer.reach, layer.weight.shape[2] // 2), None if residual is None else as_image(residual)
     shape = padding[order], layer.stride[order], (layer.dilation, 1)[order], x.shape[-1] // weight.shape[1]
     if runs_fused(x):

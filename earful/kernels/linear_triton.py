@@ -120,6 +120,8 @@ def linear(x: torch.Tensor, dense: Dense, residual: torch.Tensor | None) -> torc
     card = card_of(x.device)
     on_16_bytes = all(tensor.stride(0) * tensor.itemsize % 16 == 0 for tensor in (x, dense.weight, out))
     tiling = choose_tiling(card, rows, columns, tma_allowed=on_16_bytes and out.itemsize <= 2)
+    if x.stride(0) < depth:  # The copy engine is not meant for rows that overlap.
+        tiling = tiling._replace(tma=False)
     tile_depth = tiling.depth_bytes // x.itemsize
     tiles = triton.cdiv(rows, tiling.rows) * triton.cdiv(columns, tiling.columns)
     settings = dict(

@@ -2,7 +2,7 @@
 
 import platform
 from functools import cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 
@@ -147,4 +147,12 @@ def fused_convolution(
     else:
         bias = bias.to(image.dtype)
         y = operations._convolution_pointwise_.binary(residual, image, weight, bias, *shape, "add", None, *after)
+    return y
+
+
+def plain_product(
+    x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None, after: Literal["none", "sigmoid"] = "none"
+) -> torch.Tensor:
+    """On weights that are used once. `after` is taken of the float32 sums, before they are rounded."""
+    y: torch.Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, after, [], "")
     return y

@@ -122,6 +122,11 @@ class Packing:
         """How many of a clip's positions hold audio, in a tensor with so many positions to a row."""
         return -(-clip.steps * per_row // self.geometry.stride)
 
+    def has_audio(self) -> torch.Tensor:
+        """For each row. It reads nothing back to the host."""
+        first_rows, *_, steps = self.table[self.row_clips].T
+        return torch.lt((torch.arange(self.rows, device=steps.device) - first_rows) * self.geometry.stride, steps)
+
     def derived(self, derive: Callable[..., Derived], *arguments: Hashable) -> Derived:
         """`derive(self, *arguments)`, worked out once for all of a batch's layers."""
         if (key := (derive, arguments)) not in self._derived:

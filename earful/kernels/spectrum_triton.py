@@ -106,8 +106,7 @@ def log_mel(samples: torch.Tensor, bank: FilterBank, packing: Packing) -> torch.
     if bank.style == "whisper":  # Its clips are all of one length, and a maximum does not depend on the order.
         decades = logs.view(-1, geometry.window * mels).div_(DECADE)
         scaled = torch.maximum(decades, decades.amax(1, keepdim=True) - 8).add_(4).div_(4).view_as(logs)
-        has_audio = packing.table[packing.row_clips, -1].repeat_interleave(stride) > 0
-        return scaled.mul_(has_audio[:, None])
+        return scaled.mul_(packing.has_audio().repeat_interleave(stride)[:, None])
     out = torch.empty_like(logs)
     _normalize[(triton.cdiv(mels, bands), len(packing.table))](
         logs, packing.table, out, bank.style == "nemo", mels, stride, 256, bands, DEVIATION_FLOOR, num_warps=4

@@ -15,10 +15,13 @@ class Kernels:
     """One implementation of each operation; the twins' docstrings say what they do."""
 
     log_mel: Callable[..., torch.Tensor]
+    waveform_features: Callable[..., torch.Tensor]
     subsample: Callable[..., torch.Tensor]
     linear: Callable[..., torch.Tensor]
     layer_norm: Callable[..., torch.Tensor]
     attend: Callable[..., torch.Tensor]
+    attend_plain: Callable[..., torch.Tensor]
+    attend_cache: Callable[..., torch.Tensor]
     depthwise_conv: Callable[..., torch.Tensor]
     convolve: Callable[..., torch.Tensor]
     gate_by_context: Callable[..., None]
@@ -30,7 +33,10 @@ class Kernels:
         return Kernels(**{name: wrap(name, operation) for name, operation in vars(self).items()})
 
 
-_MODULES = "spectrum subsampling linear norm attention convolution dense_convolution pooling transducer".split()
+_MODULES = (
+    "spectrum waveform subsampling linear norm attention plain_attention "
+    "convolution dense_convolution pooling transducer"
+).split()
 
 
 def _collect(suffix: str) -> Kernels:

@@ -14,12 +14,18 @@ from earful.models.files import ModelFiles
 from earful.models.interface import Model
 from earful.models.parakeet import Parakeet
 from earful.models.speech import SpeechModel
+from earful.models.wav2vec2 import Wav2Vec2
+from earful.models.whisper import Whisper
 from earful.options import DEFAULT_MODEL, DEFAULT_SPEAKER_MODEL, EngineOptions, Task
 
-FAMILIES: dict[str, Callable[[ModelFiles, dict[str, Any]], SpeechModel]] = {"parakeet_tdt": Parakeet}
+FAMILIES: dict[str, Callable[[ModelFiles, dict[str, Any]], SpeechModel]] = {
+    "parakeet_tdt": Parakeet,
+    "wav2vec2": Wav2Vec2,
+    "whisper": Whisper,
+}
 """By the `model_type` of a transformers config."""
 
-_WHAT_WORKS = f"Use {DEFAULT_MODEL}, or the hub name or folder of another Parakeet TDT model in transformers' format."
+_WHAT_WORKS = f"Use {DEFAULT_MODEL}, or a Parakeet TDT, Whisper or wav2vec2 CTC model in transformers' format."
 
 
 class Choice(NamedTuple):

@@ -1,8 +1,8 @@
 """A model's files, in a folder or on Hugging Face."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,16 +20,12 @@ class ModelFiles:
         if self._folders and folder.name.startswith("checkpoint-"):
             self._folders.append(folder.parent)  # transformers' Trainer leaves the tokenizer there.
         self._revision: str | None = None
+        self._has_downloaded = False
         self.used: list[Path] = []
 
-    def find(self, *names: str) -> Path | None:
-        """The first of these files that it has."""
-        found = self._in_folder(names) if self._folders else self._on_hub(names)
-        self.used += [found] if found else []
-        return found
-
     def need(self, *names: str) -> Path:
-        if found := self.find(*names):
+        """The first of these files that it has."""
+        if found := self._find(names, may_download=True):
             return found
         raise SetupError(f"it lacks {names[0]}")
 
@@ -37,7 +33,9 @@ class ModelFiles:
         return dict(json.loads(self.need(*names).read_bytes()))
 
     def optional_json(self, *names: str) -> dict[str, Any]:
-        return dict(json.loads(found.read_bytes())) if (found := self.find(*names)) else {}
+        """Ask after the files that are needed. A cache that held those and the weights is taken to be complete."""
+        found = self._find(names, may_download=self._has_downloaded or not self._find_cached(_WEIGHTS))
+        return dict(json.loads(found.read_bytes())) if found else {}
 
     def weights(self) -> list[Path]:
         """Ask last, so that gigabytes of a model that cannot run are never fetched."""
@@ -47,22 +45,43 @@ class ModelFiles:
         shards = set(json.loads(file.read_bytes())["weight_map"].values())
         return [self.need(Path(shard).name) for shard in sorted(shards)]
 
-    def _in_folder(self, names: tuple[str, ...]) -> Path | None:
-        return next(filter(Path.is_file, (folder / name for folder in self._folders for name in names)), None)
+    def _find(self, names: tuple[str, ...], may_download: bool) -> Path | None:
+        found = self._find_cached(names)
+        if not found and not self._folders and may_download:
+            found, self._has_downloaded = next(filter(None, map(self._download, names)), None), True
+        if found and found not in self.used:
+            self.used.append(found)
+            self._revision = found.parent.name
+        return found
 
-    def _on_hub(self, names: tuple[str, ...]) -> Path | None:
-        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+    def _find_cached(self, names: tuple[str, ...]) -> Path | None:
+        if self._folders:
+            return next(filter(Path.is_file, (folder / name for folder in self._folders for name in names)), None)
+        from huggingface_hub import try_to_load_from_cache
 
         with hub_errors():
-            cached = [try_to_load_from_cache(self._name, name, revision=self._revision) for name in names]
-            found = next((file for file in cached if isinstance(file, str)), None)
-            for name, known in zip(names, cached, strict=True):
-                if not found and known is None:  # The cache also remembers which files the hub lacks.
-                    with suppress(errors.RemoteEntryNotFoundError):
-                        found = hf_hub_download(self._name, name, revision=self._revision)
-        if found:
-            self._revision = Path(found).parent.name
-        return Path(found) if found else None
+            cached = (try_to_load_from_cache(self._name, name, revision=self._revision) for name in names)
+            return next((Path(file) for file in cached if isinstance(file, str)), None)
+
+    def _download(self, name: str) -> Path | None:
+        from huggingface_hub import errors, hf_hub_download
+
+        with hub_errors():
+            try:
+                return Path(hf_hub_download(self._name, name, revision=self._revision))
+            except errors.EntryNotFoundError as error:
+                # A mirror's 404 lacks the hub's own header, and comes as the cause of another error.
+                answer = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+                if self._revision and getattr(answer, "status_code", None) == 404:
+                    return None
+                raise
+
+
+def require(config: Mapping[str, Any], fixed: Mapping[str, Any]) -> None:
+    """`fixed` is what a family's code takes for granted. A model that differs would run wrongly."""
+    for name, value in fixed.items():
+        if config.get(name, value) != value:
+            raise SetupError(f"its {name} is {config[name]}, and only {value} is supported")
 
 
 @contextmanager
@@ -75,6 +94,8 @@ def hub_errors() -> Iterator[None]:
         raise SetupError("there is no such file or folder") from None
     except errors.RepositoryNotFoundError:
         raise SetupError("there is no such folder, and Hugging Face has no such model that you may read") from None
+    except errors.RemoteEntryNotFoundError:
+        raise SetupError("it lacks config.json") from None
     except errors.LocalEntryNotFoundError:
         raise SetupError("there is no such folder or cached model, and Hugging Face did not supply it") from None
     except Exception as error:  # The hub's HTTP client has changed between releases, and its exceptions with it.

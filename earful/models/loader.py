@@ -41,10 +41,12 @@ class Loader:
         gain = self.tensor(f"{layer}.weight") / (self.tensor(f"{layer}.running_var") + BATCH_NORM_EPSILON).sqrt()
         return gain, self.tensor(f"{layer}.bias") - gain * self.tensor(f"{layer}.running_mean")
 
-    def norm(self, layer: str, out_dtype: torch.dtype, gain: float = 1.0) -> Callable[[torch.Tensor], torch.Tensor]:
+    def norm(
+        self, layer: str, out_dtype: torch.dtype, gain: float = 1.0, activation: Activation = "none"
+    ) -> Callable[[torch.Tensor], torch.Tensor]:
         weight, bias = self.tensor(f"{layer}.weight") * gain, self.tensor(f"{layer}.bias") * gain
         backend = self.backend
-        return lambda x: backend.kernels.layer_norm(x, weight, bias, out_dtype)
+        return lambda x: backend.kernels.layer_norm(x, weight, bias, out_dtype, activation)
 
     def linear(
         self,
@@ -72,11 +74,12 @@ class Loader:
         read: Callable[[], Weights] | None = None,
         *,
         activation: Activation = "none",
+        heavy: bool = True,
         out_dtype: torch.dtype | None = None,
     ) -> Callable[[torch.Tensor], torch.Tensor]:
-        """A layer norm and the heavy product that it feeds."""
-        gain = 1.0
-        if self.backend.operand_dtype == FP8:
+        """A layer norm and the product that it feeds."""
+        gain, operand = 1.0, self.backend.operand_dtype if heavy else self.backend.dtype
+        if operand == FP8:
             # A norm's output has a hard bound, so one fixed gain fills FP8's range and never overflows it.
             weight, bias = self.tensor(f"{norm_layer}.weight"), self.tensor(f"{norm_layer}.bias")
             gain = FP8_MAX / float((weight.abs() * len(weight) ** 0.5 + bias.abs()).max())
@@ -85,6 +88,6 @@ class Loader:
             weight, bias = read() if read else self.weights(layer)
             return weight if gain == 1 else weight / gain, bias
 
-        norm = self.norm(norm_layer, self.backend.operand_dtype, gain)
-        linear = self.linear(layer, read_with_gain, activation=activation, heavy=True, out_dtype=out_dtype)
+        norm = self.norm(norm_layer, operand, gain)
+        linear = self.linear(layer, read_with_gain, activation=activation, heavy=heavy, out_dtype=out_dtype)
         return lambda x: linear(norm(x))

@@ -12,6 +12,9 @@ from earful.results import Word
 SPACE = "▁"
 _CONTROL = re.compile(r"<.+>")
 
+Spelt = tuple[str, float, float, float]
+"""A text, its first frame, the frame after its last, and its confidence."""
+
 
 def pieces_of(vocabulary: Mapping[str, int], tokens: int) -> list[str]:
     """Each token's text, by id. Control tokens are spelt as nothing."""
@@ -25,12 +28,12 @@ def pieces_of(vocabulary: Mapping[str, int], tokens: int) -> list[str]:
 class Speller:
     def __init__(self, pieces: list[str], frame_samples: int) -> None:
         """A piece that starts a word starts with `SPACE`. Tokens count their times in frames of so many samples."""
-        self.pieces, self.frame_samples, self._frame_ms = pieces, frame_samples, frame_samples * 1000 / RATE
-        starts_word = [piece.startswith(SPACE) for piece in self.pieces]
-        is_heard = [any(map(str.isalnum, piece)) for piece in self.pieces]
+        self.frame_samples, self._frame_ms = frame_samples, frame_samples * 1000 / RATE
+        starts_word = [piece.startswith(SPACE) for piece in pieces]
+        is_heard = [any(map(str.isalnum, piece)) for piece in pieces]
         self.starts_word, self.is_heard = np.array(starts_word), np.array(is_heard)
         """By token id. Punctuation is not heard."""
-        texts = (piece.lstrip(SPACE) for piece in self.pieces)
+        texts = (piece.lstrip(SPACE) for piece in pieces)
         self._spelling = dict(
             zip(map(float, range(len(pieces))), zip(starts_word, texts, is_heard, strict=True), strict=True)
         )
@@ -40,7 +43,17 @@ class Speller:
 
         A large GPU emits 200,000 tokens a second, so this avoids calls where it can.
         """
-        found: list[tuple[str, float, float, float]] = []
+        origin, limit, frame_ms, words = start * 1000 // 1, end * 1000 // 1, self._frame_ms, []
+        for text, first, last, confidence in self._grouped(tokens):
+            first, last = (origin + first * frame_ms) // 1, (origin + last * frame_ms) // 1
+            first, last = first if first < limit else limit, last if last < limit else limit
+            words.append(
+                tuple.__new__(Word, (text, first / 1000, last / 1000, (confidence * 1000 + 0.5) // 1 / 1000, channel))
+            )
+        return words
+
+    def _grouped(self, tokens: Tokens) -> list[Spelt]:
+        found: list[Spelt] = []
         text, first, last, confidence, spelling = "", 0.0, 0.0, 1.0, self._spelling
         for number, frame, frames, probability in tokens.tolist():
             starts_word, piece, heard = spelling[number]
@@ -57,11 +70,4 @@ class Speller:
             text += piece
         if text:
             found.append((text, first, last, confidence))
-        origin, limit, frame_ms, words = start * 1000 // 1, end * 1000 // 1, self._frame_ms, []
-        for text, first, last, confidence in found:
-            first, last = (origin + first * frame_ms) // 1, (origin + last * frame_ms) // 1
-            first, last = first if first < limit else limit, last if last < limit else limit
-            words.append(
-                tuple.__new__(Word, (text, first / 1000, last / 1000, (confidence * 1000 + 0.5) // 1 / 1000, channel))
-            )
-        return words
+        return found

@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 
+from earful.spacing import UNSPACED_LETTERS
+
 UNKNOWN, UNSPACED = "other", "unspaced"
 _WITHOUT_SPACES = frozenset({"zh", "yue", "ja", "th", "lo", "my", "km", UNSPACED})
-_UNSPACED_LETTER = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+_UNSPACED_LETTER = re.compile(f"[{UNSPACED_LETTERS}]")
 _MOST_ACCENTS_IN_ENGLISH = 0.002
 
 

@@ -1,6 +1,6 @@
-"""Compile every kernel that the default model launches, for a card that need not be there.
+"""Compile every kernel that models launch, for a card that need not be there.
 
-    python -m tests.support.compile_kernels H100 bf16
+    python -m tests.support.compile_kernels H100 bf16 nvidia/parakeet-tdt-0.6b-v3
 
 The model's own code makes the launches, so the signatures are the real ones. Prints a JSON line
 for each compiled kernel, with its shared memory, registers and spills.
@@ -24,9 +24,8 @@ from earful.kernels.card import H100, Card
 from earful.kernels.packing import Packing, build_index
 from earful.kernels.plan import gpu_plan
 from earful.kernels.suite import triton_kernels
-from earful.models.catalog import open_model
+from earful.models.catalog import open_model, open_speaker_model
 from earful.models.loader import Loader
-from earful.options import DEFAULT_MODEL
 
 CARDS = {
     "H100": H100,
@@ -52,28 +51,37 @@ class AbsentDriver:
         return 0
 
 
-def compile_all(card, precision):
-    """Each kernel, and the batch size at which it was first launched."""
+def compile_all(card, precision, names):
     kernels, launch = {}, triton.JITFunction.run
 
     def compile_only(function, *arguments, warmup, **settings):
         kernel = launch(function, *arguments, warmup=True, **settings)
-        kernels.setdefault(kernel.hash, (kernel, rows))
+        kernels.setdefault(kernel.hash, kernel)
 
     triton.runtime.driver.set_active(AbsentDriver(card))
     triton.JITFunction.run = compile_only
     linear_triton.card_of = lambda _: card
-    model = open_model(DEFAULT_MODEL)
-    model._config = dataclasses.replace(model._config, blocks=1)
-    network = model.network(Loader(model.weights, Backend(torch.device("cpu"), precision, kernels=triton_kernels())))
-    plan = gpu_plan(128 * card.multiprocessors, network.geometry)
-    for rows in [*trial_sizes(plan), *plan.row_sizes]:
-        index = torch.from_numpy(build_index([], network.geometry, rows))
-        network.encode(torch.empty(network.geometry.sample_capacity(rows)), Packing(index, rows, network.geometry))
-    search, rows = network.new_search(plan), 0
-    for slots in plan.slot_sizes:
-        search._step(slots)
+    for name in names:
+        launch_all(open_speaker_model(name) if name.endswith(".pt") else open_model(name), card, precision)
     return list(kernels.values())
+
+
+def launch_all(model, card, precision):
+    """No kernel runs, so tensors hold whatever was in their memory."""
+    if config := getattr(model, "_config", None):
+        model._config = dataclasses.replace(
+            config, **{name: 1 for name in ("blocks", "encoder_blocks") if name in vars(config)}
+        )
+    backend = Backend(torch.device("cpu"), precision if model.has_8_bit_form else "bf16", kernels=triton_kernels())
+    network = model.network(Loader(model.weights, backend))
+    geometry = network.geometry
+    plan = gpu_plan(128 * card.multiprocessors, geometry)
+    for rows in trial_sizes(plan):
+        packing = Packing(torch.from_numpy(build_index([1600], geometry, rows)), rows, geometry)
+        network.encode(torch.empty(geometry.sample_capacity(rows)), packing)
+    search = network.new_search(plan)
+    search.capture(lambda work: work() or work)
+    search.begin(packing, [1600], [model.trial_guide])
 
 
 def resources(kernel):
@@ -87,5 +95,5 @@ def resources(kernel):
 
 if __name__ == "__main__":
     with torch.inference_mode():
-        for kernel, rows in compile_all(CARDS[sys.argv[1]], sys.argv[2]):
-            print(json.dumps({"kernel": kernel.name, "rows": rows, **resources(kernel), "hash": kernel.hash}))
+        for kernel in compile_all(CARDS[sys.argv[1]], sys.argv[2], sys.argv[3:]):
+            print(json.dumps({"kernel": kernel.name, **resources(kernel), "hash": kernel.hash}))

@@ -8,6 +8,8 @@ import soxr
 
 from earful.audio.samples import EXAMPLE_CLIP, RATE
 
+WHISPER, WAV2VEC2 = "openai/whisper-tiny", "facebook/wav2vec2-base-960h"
+
 SPEECH = soundfile.read(EXAMPLE_CLIP, dtype="float32")[0]
 SPEECH.flags.writeable = False
 SPOKEN = (
@@ -20,6 +22,18 @@ CALL = np.tile(np.concatenate([SPEECH * 2**15, np.zeros(RATE)]).astype(np.int16)
 
 def plain(text):
     return " ".join(re.sub(r"[^\w']", " ", text.lower()).split())
+
+
+def noises():
+    """Sounds that are no speech."""
+    random, clips = np.random.default_rng(0), []
+    for seconds in (0.3, 0.8, 5):
+        time = np.arange(int(seconds * RATE)) / RATE
+        noise = random.normal(size=len(time))
+        keys = (np.sin(4379 * time) + np.sin(7596 * time)) * (time % 0.4 < 0.2)
+        sweep, knock = np.sin(600 * time + 900 * time**2), noise * np.exp(-9 * time)
+        clips += [0.1 * each for each in (0 * noise, 0.01 * noise, noise, np.sin(2764 * time), keys, sweep, knock)]
+    return clips
 
 
 def encoded(samples, rate=RATE, format="WAV", subtype=None):

@@ -17,7 +17,7 @@ from earful.audio.cut import Piece, PieceLengths
 from earful.audio.samples import RATE
 from earful.errors import SetupError
 from earful.models.campplus.finding import DEFAULT_SHA256, sha256_of
-from earful.models.campplus.speech import LEAST_SPEECH, sound_of, speech_of
+from earful.models.campplus.speech import SHORTEST, TOO_LITTLE, sound_of, speech_of
 from earful.models.interface import Model
 from earful.models.listening import Heard, Listener, Run, Span, together
 from earful.options import CallOptions
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from earful.models.interface import Network
     from earful.models.loader import Loader
 
-_DEFAULT_THRESHOLD = 0.5
+_DEFAULT_THRESHOLD = 0.33
 """docs/speakers.md says where it comes from."""
 _ROW_SECONDS = 0.02
 _NOTHING = np.zeros(0, np.float32)
@@ -67,8 +67,7 @@ class CamPlusPlus(Model[Embedding]):
         pieces = list(pieces)
         duration = max((piece.start + piece.length for piece in pieces), default=0) / RATE
         if not (pooled := [piece.found for piece in pieces if len(piece.found)]):
-            error = f"too little speech: an embedding takes {LEAST_SPEECH / RATE} s of it"
-            return Embedding(source_id, duration, warnings=tuple(warnings), error=error)
+            return Embedding(source_id, duration, warnings=tuple(warnings), error=TOO_LITTLE)
         rows, mean, squares = _merged(np.array(pooled, np.float64))
         statistics = np.concatenate([mean, np.sqrt(squares / (rows - 1) + self.form.variance_floor)])
         # Not `@`, which would wake the BLAS library's threads for each clip.
@@ -88,7 +87,7 @@ class CamPlusPlus(Model[Embedding]):
 
 def _pool(piece: Piece, remove_silence: bool) -> Listener[Heard]:
     samples = (yield from speech_of(piece.samples)) if remove_silence else sound_of(piece.samples)
-    found = (yield Run(samples, None)) if len(samples) >= LEAST_SPEECH else _NOTHING
+    found = (yield Run(samples, None)) if len(samples) >= SHORTEST else _NOTHING
     return Heard(piece.start, len(piece.samples), piece.channel, found)
 
 

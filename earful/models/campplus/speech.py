@@ -11,9 +11,10 @@ from earful.audio.silence import sounding
 from earful.audio.tones import is_tone
 from earful.models.listening import SPEECH, SPEECH_FRAME, Listener, detect, runs
 
-LEAST_SPEECH = RATE // 2
+SHORTEST = RATE // 2
+TOO_LITTLE = "too little speech: an embedding takes a quarter of a second of it, in half a second of sound"
 
-_LEAST_FRAMES = -(-LEAST_SPEECH // SPEECH_FRAME)
+_LEAST_FRAMES = 8
 _PAUSE_FRAMES = RATE // SPEECH_FRAME
 _MARGIN_FRAMES = 6
 _MAYBE_SPEECH = 0.25
@@ -28,12 +29,12 @@ def sound_of(samples: Samples) -> Samples:
 
 def speech_of(samples: Samples) -> Listener[Samples]:
     """Without the pauses of over a second; nothing if there is too little speech."""
-    if len(samples) < LEAST_SPEECH:
+    if len(samples) < SHORTEST:
         return samples[:0]
-    if (probe := _probe(samples)) is not None and _is_enough((yield from detect(probe))):
+    if (probe := _probe(samples)) is not None and _speech_frames((yield from detect(probe))) >= _PROBE_FRAMES // 2:
         return samples
     speech = yield from detect(samples)
-    if not _is_enough(speech):
+    if _speech_frames(speech) < _LEAST_FRAMES:
         return samples[:0]
     kept = np.ones(len(speech), bool)
     for start, end in runs(speech < _MAYBE_SPEECH, _PAUSE_FRAMES):
@@ -42,8 +43,8 @@ def speech_of(samples: Samples) -> Listener[Samples]:
     return samples[:0] if is_tone(samples[:_SHORT_CLIP]) else samples
 
 
-def _is_enough(speech: np.ndarray) -> bool:
-    return int(np.count_nonzero(speech >= SPEECH)) >= _LEAST_FRAMES
+def _speech_frames(speech: np.ndarray) -> int:
+    return int(np.count_nonzero(speech >= SPEECH))
 
 
 def _probe(samples: Samples) -> Samples | None:

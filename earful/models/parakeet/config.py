@@ -5,7 +5,7 @@ from typing import Any
 
 from earful.audio.samples import RATE
 from earful.errors import SetupError
-from earful.models.files import ModelFiles
+from earful.models.files import ModelFiles, require
 
 _FIXED = {
     "hidden_act": "silu",
@@ -16,7 +16,6 @@ _FIXED = {
     "sampling_rate": RATE,
     "joint_act": "relu",
 }
-"""What the code takes for granted. A model that differs is refused, since it would run wrongly."""
 
 
 @dataclass(frozen=True)
@@ -41,9 +40,7 @@ class Config:
         features = files.json("processor_config.json")["feature_extractor"]
         encoder = config["encoder_config"]
         stated = encoder | features | {"joint_act": config["hidden_act"]}
-        for name, value in (_FIXED | {"num_key_value_heads": encoder["num_attention_heads"]}).items():
-            if stated.get(name, value) != value:
-                raise SetupError(f"its {name} is {stated[name]}, and only {value} is supported")
+        require(stated, _FIXED | {"num_key_value_heads": encoder["num_attention_heads"]})
         if encoder["num_mel_bins"] % encoder["subsampling_factor"]:
             raise SetupError("its num_mel_bins is not a multiple of its subsampling_factor")
         return cls(

@@ -1,0 +1,63 @@
+"""Other tools on the same models, each at its best."""
+
+import warnings
+from functools import partial
+
+import numpy as np
+
+from benchmarks.systems import Runnable, in_sorted_batches
+from earful.audio.samples import RATE
+from earful.machine import cache_folder, usable_cores
+
+
+def transformers(name: str, dtype: str, batch_size: int | None = None) -> tuple[str, Runnable]:
+    """In batches of clips sorted by length. On a CPU, wav2vec2 is fastest clip by clip."""
+    import torch
+    import transformers as library
+
+    library.logging.disable_progress_bar()
+    library.logging.set_verbosity_error()
+    warnings.filterwarnings("ignore", "Using the model-agnostic default")
+    config, processor = library.AutoConfig.from_pretrained(name), library.AutoProcessor.from_pretrained(name)
+    device, is_ctc = "cuda" if torch.cuda.is_available() else "cpu", config.model_type == "wav2vec2"
+    size = batch_size or (128 if device == "cuda" else 1 if is_ctc else 4)
+    model = getattr(library, config.architectures[0]).from_pretrained(name, dtype=getattr(torch, dtype)).to(device)
+
+    @torch.inference_mode()
+    def transcribe(clips: list[np.ndarray]) -> list[str]:
+        inputs = processor(clips, sampling_rate=RATE, return_tensors="pt", **{"padding": True} if is_ctc else {})
+        inputs = inputs.to(device, model.dtype)
+        if is_ctc:
+            return processor.batch_decode(model(**inputs).logits.argmax(-1))
+        found = model.generate(**inputs, **{"language": "en"} if config.model_type == "whisper" else {})
+        return [
+            text.strip()
+            for text in processor.batch_decode(getattr(found, "sequences", found), skip_special_tokens=True)
+        ]
+
+    return f"transformers {dtype}, batch {size}", partial(in_sorted_batches, transcribe, size)
+
+
+def faster_whisper(name: str, batch_size: int) -> tuple[str, Runnable]:
+    """Greedy, in English, with no timestamps (pip install faster-whisper). Clips are cut at 30 s."""
+    from ctranslate2.converters import TransformersConverter
+    from faster_whisper import BatchedInferencePipeline, WhisperModel
+
+    if not (folder := cache_folder() / "ctranslate2" / name.strip("/")).exists():
+        converter = TransformersConverter(name, copy_files=["tokenizer.json", "preprocessor_config.json"])
+        converter.convert(str(folder), quantization="int8")
+    pipeline = BatchedInferencePipeline(WhisperModel(str(folder), compute_type="int8", cpu_threads=usable_cores()))
+
+    def transcribe(clips: list[np.ndarray]) -> list[str]:
+        """It batches only the parts of one recording."""
+        ends = np.cumsum([len(clip) for clip in clips]) / RATE
+        parts = [{"start": end - len(clip) / RATE, "end": end} for clip, end in zip(clips, ends, strict=True)]
+        segments, _ = pipeline.transcribe(
+            np.concatenate(clips), "en", beam_size=1, temperature=0, clip_timestamps=parts, batch_size=batch_size
+        )
+        texts = [""] * len(clips)
+        for segment in segments:
+            texts[np.searchsorted(ends, (segment.start + segment.end) / 2)] += segment.text
+        return texts
+
+    return f"faster-whisper int8, batch {batch_size}", partial(in_sorted_batches, transcribe, batch_size)

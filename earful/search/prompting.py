@@ -1,0 +1,23 @@
+"""What an attention decoder's search is told of a clip, and what it gives back."""
+
+from typing import NamedTuple
+
+from earful.kernels.tokens import Tokens
+
+
+class Prompting(NamedTuple):
+    prefix: tuple[int, ...]
+    """The tokens that the text follows."""
+    language_place: int | None = None
+    """Where in them to put the language that is detected."""
+    wants_times: bool = False
+    wants_text: bool = True
+
+
+class Decoded(NamedTuple):
+    tokens: Tokens
+    """Their times are zeros unless wanted."""
+    prefix: tuple[int, ...]
+    """With the language that was detected."""
+    is_whole: bool
+    """If not, the text went round in a loop and is cut after its first turn, or it ran out of room."""
