@@ -2,6 +2,7 @@
 
 import csv
 import os
+from array import array
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
@@ -50,7 +51,7 @@ def _loosely(name: str) -> str:
 
 def read_trials(given: str, ids: Sequence[str]) -> Trials:
     """Kaldi's lines are `a b target`, and VoxCeleb's `1 a b`."""
-    names, places, labels = _Names(ids), list[int | None](), list[bool]()
+    names, places = _Names(ids), array("q")
     rows = _rows(given, 3)
     head = list(islice(rows, _SAMPLED_LINES))
     # Ids may be numbers, so the label is on the side where most lines have one.
@@ -58,18 +59,18 @@ def read_trials(given: str, ids: Sequence[str]) -> Trials:
     label, one, other = (0, 1, 2) if votes[0] > votes[1] else (2, 0, 1)
     for line, row in chain(head, rows):
         if len(row) != 3 or (is_target := _LABELS.get(row[label].lower())) is None:
-            if not labels and all(names[name] is None for name in row):
+            if not places and all(names[name] is None for name in row):
                 continue  # a title or a header
             raise wrong(given, line, "a trial is two ids and then target or nontarget, or 1 or 0 and then two ids.")
-        pair = names[row[one]], names[row[other]]
-        if None in pair:
-            missing = row[one] if pair[0] is None else row[other]
+        first, second = names[row[one]], names[row[other]]
+        if first is None or second is None:
+            missing = row[one] if first is None else row[other]
             raise wrong(given, line, f"the output has no id {missing}. Its ids look like {ids[0]}.")
-        places += pair
-        labels.append(is_target)
-    if not labels:
+        places.extend((first, second, is_target))
+    if not places:
         raise SetupError(f"{given} has no trials: lines such as `a b target`, or `1 a b`.")
-    return Trials(np.array(places, np.intp).reshape(-1, 2), np.array(labels))
+    table = np.asarray(places, np.intp).reshape(-1, 3)
+    return Trials(table[:, :2], table[:, 2] == 1)
 
 
 def read_speakers(given: str, ids: Sequence[str]) -> tuple[dict[str, list[int]], int]:

@@ -190,9 +190,9 @@ class GreedyAttention:
         positions, starts, lasts = state[slots, _POSITION:_LANGUAGE].T.contiguous()
         logits = self._decoder.logits(self._decoder(state[slots, positions], slots, positions))
         logits += self._vocabulary.bans[(positions == starts).long()]
-        best, tokens = logits.max(1)
+        probabilities, tokens = logits.softmax(1).max(1)
         positions = positions + is_going
         state[slots, positions] = tokens
-        self._probabilities[slots, positions] = logits.sub_(best[:, None]).clamp_min_(-80).exp_().sum(1).reciprocal_()
+        self._probabilities[slots, positions] = probabilities
         state[slots, _POSITION] = positions
         state[slots, _ENDED] = ((tokens == self._vocabulary.end) | (positions >= lasts)).long()
