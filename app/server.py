@@ -19,7 +19,7 @@ from ray.serve.context import _get_global_client
 from app import modes
 from app.access import Access
 from app.deployments import DRAIN_SECONDS, bind
-from app.offer import Offer
+from app.offer import Offer, first_choices
 from earful import ray_cluster
 from earful.command_line import WRONG_CALL, say
 from earful.errors import SetupError
@@ -91,6 +91,8 @@ def _start(
         _check_address(options)
     options = ray_cluster.for_workers(options)
     Offer(options)  # It fetches and checks the models.
+    for choice in first_choices(options):
+        choice.open().check_loading(choice.options_of(options))
     if private and modes.has_haproxy():
         runtime_env = {"worker_process_setup_hook": "app.confinement.confine"} | (runtime_env or {})
     ray_cluster.connect(address, namespace="serve", runtime_env=runtime_env, **settings)

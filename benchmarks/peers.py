@@ -2,6 +2,7 @@
 
 import warnings
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -51,7 +52,7 @@ def faster_whisper(name: str, batch_size: int) -> tuple[str, Runnable]:
     def transcribe(clips: list[np.ndarray]) -> list[str]:
         """It batches only the parts of one recording."""
         ends = np.cumsum([len(clip) for clip in clips]) / RATE
-        parts = [{"start": end - len(clip) / RATE, "end": end} for clip, end in zip(clips, ends, strict=True)]
+        parts = [{"start": start, "end": end} for start, end in pairwise([0, *ends.tolist()])]
         segments, _ = pipeline.transcribe(
             np.concatenate(clips), "en", beam_size=1, temperature=0, clip_timestamps=parts, batch_size=batch_size
         )

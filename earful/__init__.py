@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from earful.errors import AudioError, DeviceError, EarfulError, SetupError
-from earful.results import Embedding, Segment, Transcript, Word
+from earful.results import Alternative, Embedding, Segment, Transcript, Word
 
 if TYPE_CHECKING:
     from earful.engine.engine import Engine
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 __all__ = [
+    "Alternative",
     "AudioError",
     "DeviceError",
     "EarfulError",

@@ -42,8 +42,11 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
         inspect.Parameter(
             name,
             inspect.Parameter.KEYWORD_ONLY,
-            default=field.default,
-            annotation=Annotated[field.annotation, typer.Option(help=field.description, hidden=name in hidden)],
+            default=None if field.default == () else field.default,  # A list comes as one text.
+            annotation=Annotated[
+                str | None if field.default == () else field.annotation,
+                typer.Option(help=field.description, hidden=name in hidden),
+            ],
         )
         for name, field in (model.model_fields if model else {}).items()
     ]

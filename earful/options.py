@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from earful.errors import SetupError
+from earful.phrase_lists import read_keywords
 
 DEFAULT_MODEL = "nvidia/parakeet-tdt-0.6b-v3"
 DEFAULT_SPEAKER_MODEL = "iic/speech_campplus_sv_zh_en_16k-common_advanced"
@@ -15,7 +16,8 @@ Precision = Literal["auto", "fp32", "bf16", "fp16", "fp8", "int8"]
 
 
 SETTINGS_OF: dict[Task, set[str]] = {
-    "transcribe": {"model", "language", "channels", "prompt", "translate", "word_times"},
+    "transcribe": {"model", "language", "channels", "prompt", "translate", "word_times"}
+    | {"keywords", "keyword_weight", "beam", "lm", "lm_weight"},
     "embed": {"speaker_model", "remove_silence"},
 }
 """Those that mean nothing for the other task."""
@@ -34,9 +36,18 @@ class CallOptions(BaseModel):
         None, max_length=100_000, description="For Whisper: text to go on from, which sets spellings and style."
     )
     translate: bool = Field(False, description="For Whisper: give English text for speech in any language.")
+    keywords: tuple[str, ...] = Field(
+        (), description="Names and phrases to favour, with commas between; or a file of them."
+    )
+    keyword_weight: float = Field(1, gt=0, le=10, description="How strongly to favour them, against the usual.")
     word_times: bool = Field(True, description="Give words and segments with their times, as well as the text.")
     remove_silence: bool = Field(True, description="Leave pauses of over a second out of a speaker embedding.")
     max_hours: float = Field(24, gt=0, description="A longer recording is refused.")
+
+    @field_validator("keywords", mode="before")
+    @classmethod
+    def _list_or_file(cls, keywords: object) -> tuple[str, ...]:
+        return read_keywords(keywords)
 
     @field_validator("language")
     @classmethod
@@ -58,7 +69,11 @@ class CallOptions(BaseModel):
             ) from None
 
     def for_call(self, changes: dict[str, Any]) -> "CallOptions":
-        return CallOptions.parse(self.model_dump(include=set(CallOptions.model_fields)) | changes)
+        """Only the changes are validated, since there may be thousands of keywords."""
+        changed = CallOptions.parse(changes)
+        return changed.model_copy(
+            update={name: getattr(self, name) for name in CallOptions.model_fields if name not in changes}
+        )
 
 
 class EngineOptions(CallOptions):
@@ -67,6 +82,11 @@ class EngineOptions(CallOptions):
         None,
         description="A CAM++ checkpoint's hub name, file or folder. Default: 3D-Speaker's Chinese and English one.",
     )
+    beam: int = Field(
+        1, ge=1, le=128, description="The hypotheses to keep, and give as alternatives. 1 is greedy search."
+    )
+    lm: str | None = Field(None, description="An n-gram language model of words, as an ARPA file. Not for Whisper.")
+    lm_weight: float | None = Field(None, gt=0, le=10, description="How much it counts. Default: by the speech model.")
     device: str = Field("auto", description="auto (a GPU where there is one), cpu, cuda or cuda:N.")
     precision: Precision = Field("auto", description="auto is the fastest on this device that keeps the accuracy.")
     batch_seconds: float | None = Field(
@@ -74,7 +94,7 @@ class EngineOptions(CallOptions):
     )
     threads: int | None = Field(None, ge=1, le=1024, description="CPU threads for the model. Default: every core.")
 
-    @field_validator("model", "speaker_model", mode="before")
+    @field_validator("model", "speaker_model", "lm", mode="before")
     @classmethod
     def _accept_paths(cls, model: object) -> str | None:
         return None if model is None else str(model)

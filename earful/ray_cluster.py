@@ -130,8 +130,7 @@ def for_workers(options: Options) -> Options:
     if options.gpus and options.device == "cpu":
         raise SetupError(f"gpus={options.gpus} and device=cpu contradict each other.")
     names = {"model": from_anywhere(options.model)}
-    if options.speaker_model:
-        names["speaker_model"] = from_anywhere(options.speaker_model)
+    names |= {name: from_anywhere(given) for name in ("speaker_model", "lm") if (given := getattr(options, name))}
     if isinstance(options, ServeOptions):
         names["more_models"] = ",".join(map(from_anywhere, options.more_model_names))
     return options.model_copy(update=names)

@@ -30,6 +30,13 @@ class Segment(NamedTuple):
     channel: int | None = None
 
 
+class Alternative(NamedTuple):
+    text: str
+    score: float
+    """A logarithm, with what the scorers added. It compares only with those of the same result."""
+    words: tuple[Word, ...] = ()
+
+
 @dataclass(frozen=True)
 class Transcript:
     id: str
@@ -42,14 +49,20 @@ class Transcript:
     segments: tuple[Segment, ...] = ()
     warnings: tuple[str, ...] = ()
     error: str | None = None
+    alternatives: tuple[Alternative, ...] = ()
+    """From a beam search: the different texts, starting with `text`."""
 
     def as_dict(self) -> dict[str, Any]:
         """The form that JSON and Parquet hold."""
-        return vars(self) | {
+        fields = vars(self) | {
             "words": list(map(_fields, self.words)),
             "segments": list(map(_fields, self.segments)),
             "warnings": list(self.warnings),
+            "alternatives": [{"text": each.text, "score": each.score} for each in self.alternatives],
         }
+        if not self.alternatives:
+            del fields["alternatives"]
+        return fields
 
 
 @dataclass(frozen=True, eq=False)

@@ -41,15 +41,15 @@ def wait_for_gpus(placement: Placement) -> None:
     remove_placement_group(group)
 
 
-def check_nodes(inputs: list[Input], stores: Stores, model: str) -> None:
-    """Each other node must see some of the files as the driver does, and the model if that is on a disk."""
+def check_nodes(inputs: list[Input], stores: Stores, models: list[str]) -> None:
+    """Each other node must see some of the files as the driver does, and the models that are on a disk."""
     found = [(each.item.audio.location, each.stamp) for each in inputs if each.stamp]
     sizes = {location: stamp.size for location, stamp in found[:: len(found) // _SAMPLED + 1]}
     check = ray.remote(num_cpus=0)(_check_node)
     ray.get(
         [
             check.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)).remote(
-                sizes, stores, model
+                sizes, stores, models
             )
             for node in ray.nodes()
             if node["Alive"] and {"CPU", "GPU"} & set(node["Resources"])
@@ -57,14 +57,15 @@ def check_nodes(inputs: list[Input], stores: Stores, model: str) -> None:
     )
 
 
-def _check_node(sizes: dict[str, int], stores: Stores, model: str) -> None:
+def _check_node(sizes: dict[str, int], stores: Stores, models: list[str]) -> None:
     with explained(f"read the recordings from the node {ray.util.get_node_ip_address()}"):
         stamps = stores.stamps(list(sizes))
     for (location, size), stamp in zip(sizes.items(), stamps, strict=True):
         if stamp is None or stamp.size != size:
             raise unshared(location)
-    if os.path.isabs(model) and not os.path.exists(model):
-        raise unshared(model)
+    for model in models:
+        if os.path.isabs(model) and not os.path.exists(model):
+            raise unshared(model)
 
 
 def choose_sizing(options: BulkOptions, placement: Placement, seconds: float) -> Sizing:

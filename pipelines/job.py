@@ -4,6 +4,7 @@ import gc
 import signal
 import time
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -16,7 +17,7 @@ from earful.formats.manifests import read_inputs
 from earful.formats.output.folder import Output
 from earful.formats.output.references import clips_to_score
 from earful.formats.output.schema import embedding_schema, transcript_schema
-from earful.models.catalog import Choice, open_speaker_model, revision_of
+from earful.models.catalog import Choice, hash_of, open_speaker_model, revision_of
 from earful.options import SETTINGS_OF, BulkOptions
 from earful.scoring.errors import score
 from earful.stores import Stores
@@ -43,7 +44,7 @@ def run_job(given_input: str, given_output: str, options: BulkOptions) -> int:
     gc.set_threshold(1_000_000)  # There may be millions of small tuples, none of them garbage.
     items = read_inputs(source, options, stores)
     options = ray_cluster.for_workers(options)
-    Choice.of(options, options.task).open().check(options)
+    Choice.of(options, options.task).check(options)
     with output.claimed():
         record = _record(output, options)
         plan = make_plan(items, output, stores, options.retry_failed)
@@ -68,10 +69,14 @@ def _record(output: Output, options: BulkOptions) -> dict[str, Any]:
     """An output that holds rows takes no others that were made differently."""
     choice, shaping = Choice.of(options, options.task), SETTINGS_OF[options.task] - {"model", "speaker_model"}
     settings, revision = options.model_dump(include={"task", "precision", *shaping}), revision_of(choice.open())
+    if settings.get("lm"):  # by content, like the model
+        settings["lm"] = hash_of([Path(settings["lm"])])
+    if "keywords" in settings:
+        settings["keywords"] = sorted(settings["keywords"])
     if (earlier := output.record()) and output.parts():
         output.require(options.task, "This job")
         differences = [
-            f"{name}={was} (not {settings.get(name)})"
+            f"{name}={was!s:.80} (not {settings.get(name)!s:.80})"
             for name, was in earlier["settings"].items()
             if settings.get(name) != was
         ]
@@ -101,7 +106,7 @@ def _run(plan: Plan, output: Output, stores: Stores, options: BulkOptions, start
                 say("The cluster has no GPU now, so the model runs on a CPU. --gpus asks for some.")
             wait_for_gpus(placement)
             if joins:
-                check_nodes(plan.todo, stores, Choice.of(options, options.task).name)
+                check_nodes(plan.todo, stores, [Choice.of(options, options.task).name, options.lm or ""])
             with Pace(lambda: collector.share_done, placement.fewest) as pace:
                 while collector.waiting:
                     todo = [each for each in plan.todo if each.item.id in collector.waiting]

@@ -21,14 +21,25 @@ settings.register_profile("earful", derandomize=True, deadline=None, max_example
 settings.load_profile("earful")
 
 
+ONE_CORE_FILES = "audio gpu_path kernels language_models manifests outputs properties subtitles trials wav2vec2".split()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """These run beside the rest, which share servers and mostly wait for Ray."""
+    for item in items:
+        is_apart = item.path.stem.removeprefix("test_") in ONE_CORE_FILES and "engine" not in item.fixturenames
+        item.add_marker(pytest.mark.xdist_group("apart" if is_apart else "main"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["EARFUL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")
-def downloads(pytestconfig):
-    return pytestconfig.cache.mkdir("wheels")
+def downloads(pytestconfig, worker_id):
+    return pytestconfig.cache.mkdir(f"wheels-{worker_id}")
 
 
 @pytest.fixture(scope="session", autouse=True)

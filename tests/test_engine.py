@@ -116,11 +116,11 @@ def test_a_batch_that_runs_out_of_memory_is_halved(tiny_model, tiny_engine, monk
     clips, launch, refused = [SPEECH[: RATE + 999 * number] for number in range(40)], Runner.launch, []
     expected = texts(tiny_engine.transcribe(clips))
 
-    def cramped(runner, pieces, owners):
+    def cramped(runner, pieces, *rest):
         if len(pieces) > 2:
             refused.append(len(pieces))
             raise torch.OutOfMemoryError
-        return launch(runner, pieces, owners)
+        return launch(runner, pieces, *rest)
 
     monkeypatch.setattr(Runner, "launch", cramped)
     with Engine(tiny_model, device="cpu", precision="fp32") as engine:

@@ -22,8 +22,10 @@ from earful.kernels.plan import Plan
 from earful.kernels.suite import TWINS, triton_kernels
 from earful.models.catalog import open_model
 from earful.models.listening import Run
-from earful.options import DEFAULT_MODEL
+from earful.options import DEFAULT_MODEL, EngineOptions
+from earful.search.keywords import compile_keywords
 from tests.support.batches import DEVICE
+from tests.support.language_models import ARPA
 from tests.support.speech import SPEECH, WAV2VEC2, WHISPER
 from tests.support.tiny_model import save_tiny_wav2vec2
 
@@ -51,8 +53,8 @@ def start(folder, precision="fp16"):
 def transcribe(runner, clips):
     """Three batches under way at once, as on a GPU."""
     for first in range(3):
-        runner.launch([Run(clip, 0) for clip in clips[first::3]], clips[first::3])
-    return [tokens for _ in range(3) for _, tokens in runner.finish()]
+        runner.launch([Run(clip, (0, None)) for clip in clips[first::3]], clips[first::3])
+    return [found.tokens for _ in range(3) for _, found in runner.finish()]
 
 
 def assert_as_on_the_cpu(runner, folder):
@@ -83,7 +85,26 @@ def test_wav2vec2_starts_on_kernels_in_graphs(tmp_path, monkeypatch):
     backends[0].kernels = None
     runs = [Run(CLIPS[1], None), Run(CLIPS[3], None)]
     found, expected = runner.run(runs), Runner(startup.load_network(model, backends[1]), backends[1], plan).run(runs)
-    np.testing.assert_allclose(np.concatenate(found), np.concatenate(expected), atol=0.02)
+    np.testing.assert_allclose(*(np.concatenate([it.tokens for it in each]) for each in (found, expected)), atol=0.02)
+
+
+@pytest.mark.parametrize(("family", "beam"), [("parakeet", 1), ("parakeet", 3), ("wav2vec2", 3)])
+@torch.inference_mode()
+def test_searches_with_scorers_run_in_graphs(tiny_model, tmp_path, family, beam):
+    model = open_model(str(tiny_model if family == "parakeet" else save_tiny_wav2vec2(tmp_path)))
+    (tmp_path / "lm").write_text(ARPA)
+    options = EngineOptions(beam=beam, lm=tmp_path / "lm" if family == "wav2vec2" else None)
+    plan, runners = dataclasses.replace(PLAN, row_sizes=(64,)), []
+    for backend in (Backend(DEVICE, "fp32"), Backend(torch.device("cpu"), "fp32")):
+        runners.append(Runner(startup.load_network(model, backend, options), backend, plan))
+    runners[0].capture(encoder=False)
+    for phrases in (["t3t4", "abc"], ["t7t8", "cafe"], []):
+        keywords = compile_keywords(tuple(phrases), model.letters, 9.0) if phrases else None
+        runs = [Run(CLIPS[n], it if family == "wav2vec2" else (0, it)) for n, it in [(1, None), (3, keywords)]]
+        found, expected = (
+            np.concatenate([it for each in runner.run(runs) for it in each.every_text()]) for runner in runners
+        )
+        np.testing.assert_allclose(found, expected, atol=0.001)
 
 
 @torch.inference_mode()
@@ -98,6 +119,9 @@ def test_whispers_graphs_take_new_clips_while_others_are_under_way(tiny_whisper)
     backend.kernels = dataclasses.replace(TWINS, attend_cache=None)  # Only the graphs can run the decoder.
     settings = [(None, "a long prompt"), ("de", "short"), (None, "another long one"), ("en", "and the last")]
     guides = [model._vocabulary.prompting(language, False, prompt, True) for language, prompt in settings]
+    guides[1:3] = [
+        it._replace(keywords=compile_keywords((f"k{n}o",), model.letters, 2.0)) for n, it in enumerate(guides[1:3])
+    ]
     runs, found = list(map(Run, CLIPS, guides)), {}
     for numbers in ([0, 1], [2], [3]):
         runner.launch([runs[number] for number in numbers], numbers)

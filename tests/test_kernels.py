@@ -171,7 +171,8 @@ def test_the_processors_attention_is_a_softmax_however_high_the_scores(dtype, to
 def test_attention_over_a_cache():
     slots, lengths = torch.tensor([[2, 0, 2, 1], [1, 150, 65, 64]], device=DEVICE)
     queries, cache = random(4, 3 * 48, dtype=HALF, scale=0.5)[:, :48], random(3, 2, 2, 150, 24, dtype=HALF)
-    assert_twins_agree("attend_cache", queries, cache, slots, lengths)
+    for lineage in (None, torch.randint(3, (3, 150), device=DEVICE)):
+        assert_twins_agree("attend_cache", queries, cache, slots, lengths, lineage)
 
 
 @pytest.mark.parametrize(("normalizes", "has_group_norm"), [(True, True), (False, False)])

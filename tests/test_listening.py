@@ -13,6 +13,7 @@ from earful import SetupError
 from earful.audio.samples import RATE
 from earful.engine.runner import Runner
 from earful.models.speech_detector import SpeechDetector
+from earful.search.found import Found
 from tests.support.batches import DEVICE
 from tests.support.speech import SPEECH, SPOKEN, encoded, noises, plain
 
@@ -46,7 +47,9 @@ def test_zeros_around_and_within_speech_change_only_its_times(engine):
 def deafen(monkeypatch, keep):
     """Make the model lose the tokens that `keep` does not want."""
     finish = Runner.finish
-    monkeypatch.setattr(Runner, "finish", lambda runner: [(owner, keep(tokens)) for owner, tokens in finish(runner)])
+    monkeypatch.setattr(
+        Runner, "finish", lambda runner: [(owner, Found(keep(found.tokens))) for owner, found in finish(runner)]
+    )
 
 
 def test_skipped_speech_is_heard_through_another_window(engine, monkeypatch):

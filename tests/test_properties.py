@@ -16,6 +16,7 @@ from earful.kernels.plan import cpu_plan, gpu_plan
 from earful.models.catalog import open_model
 from earful.models.listening import SPEECH_FRAME, Detect, Run, Span, together
 from earful.options import CallOptions
+from earful.search.found import Found
 from tests.support.batches import GEOMETRY
 from tests.support.tiny_model import TOKENS
 
@@ -76,7 +77,7 @@ def test_times_run_forwards_whatever_the_model_and_detector_answer(tiny_model, s
                 continue
             frames = np.sort(random.integers(GEOMETRY.rows(len(need.samples)), size=random.integers(12)))
             tokens = [(random.integers(TOKENS - 1), at, random.integers(4), random.uniform(0.4, 1)) for at in frames]
-            answer, transcriptions = np.array(tokens, np.float32).reshape(-1, 4), transcriptions + 1
+            answer, transcriptions = Found(np.array(tokens, np.float32).reshape(-1, 4)), transcriptions + 1
     result = model.assemble("", done.value.value, [], CallOptions())
     times = [5, *(time for word in result.words for time in (word.start, word.end)), result.duration]
     assert times == sorted(times)

@@ -33,6 +33,13 @@ def test_a_request_chooses_its_model(server, whisper, wav2vec2):
         create(file=CLIP, model="openai/whisper-base")
 
 
+def test_keywords_are_a_requests_own(server, wav2vec2):
+    ask = {"model": WAV2VEC2, "keywords[]": ["earfull", "/etc/hostname"]}
+    expected = wav2vec2.transcribe(SPEECH, keywords=ask["keywords[]"]).text
+    assert server.post(CLIP[1], **ask).json()["text"] == expected
+    assert server.post(CLIP[1], **{"keywords[]": "a" * 201}).json()["error"]["param"] == "keywords"
+
+
 def test_translation(server, whisper, data):
     path = sorted((data / "common-voice/de/clips").iterdir())[0]
     answer = server.openai.audio.translations.create(file=path, model=WHISPER, response_format="verbose_json")

@@ -19,7 +19,7 @@ from earful.engine.runner import Runner
 from earful.formats.files import render
 from earful.live import LiveTranscriber
 from earful.models.catalog import open_model
-from earful.search import greedy_attention
+from earful.search import attention
 from earful.search.alignment import boundaries
 from earful.search.loops import before_loop
 from earful.spacing import joined
@@ -98,7 +98,7 @@ def test_batching_and_word_times_change_no_text(whisper, monkeypatch):
     clips = [SPEECH[9000 * number :][: 30_000 + 5000 * number] for number in range(10)]
     batched = whisper.transcribe(clips)
     assert [whisper.transcribe(clip).words for clip in clips[::3]] == [result.words for result in batched[::3]]
-    monkeypatch.setattr(greedy_attention, "affinities", None)
+    monkeypatch.setattr(attention, "affinities", None)
     bare = whisper.transcribe(clips[:3], word_times=False)
     assert [(result.text, result.words) for result in bare] == [(result.text, ()) for result in batched[:3]]
 
@@ -142,7 +142,7 @@ def test_a_loop_that_stays_is_cut_and_reported(whisper, monkeypatch):
 
 def test_the_search_gives_up_a_real_loop_early(whisper, monkeypatch):
     lengths = []
-    monkeypatch.setattr(greedy_attention, "before_loop", lambda text: lengths.append(len(text)) or before_loop(text))
+    monkeypatch.setattr(attention, "before_loop", lambda text: lengths.append(len(text)) or before_loop(text))
     result = whisper.transcribe(np.tile(SPEECH[9000:19_000], 40), language="en")
     assert 32 <= max(lengths) <= 128 and result.text
 

@@ -30,6 +30,8 @@ def as_json(transcript: Transcript, fields: Fields, translated: bool) -> dict[st
         answer["usage"] = {"type": "duration", "seconds": math.ceil(transcript.duration)}
     if fields.include:
         answer["subtitles"] = {"srt": render(transcript, "srt"), "vtt": render(transcript, "vtt")}
+    if transcript.alternatives and format.endswith("json"):
+        answer["alternatives"] = [{"text": each.text, "score": each.score} for each in transcript.alternatives]
     if transcript.warnings:
         answer["warnings"] = list(transcript.warnings)
     return answer

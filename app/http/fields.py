@@ -52,13 +52,18 @@ class Fields(_FormFields):
     channels: Literal["mix", "split"] | None = Field(None, description="split transcribes each channel apart.")
     include: list[Literal["subtitles"]] = Field([], description="Adds srt and vtt to an answer in JSON.")
     chunking_strategy: Literal["auto"] | None = Field(None, description="Audio is always cut at its pauses.")
+    keywords: list[str] = Field([], description="Names and phrases to favour, in place of the server's own.")
     prompt: str | None = Field(None, description="Text for Whisper to go on from. Other models do not use it.")
     temperature: float | None = Field(None, ge=0, le=1, description="A hint, which no model uses.")
 
     @property
     def settings(self) -> dict[str, Any]:
         """What the request changes of `CallOptions`."""
-        given = {"language": self.language or next(iter(self.languages), None), "channels": self.channels}
+        given = {
+            "language": self.language or next(iter(self.languages), None),
+            "channels": self.channels,
+            "keywords": self.keywords,
+        }
         word_times = self.response_format not in ("json", "text") or bool(self.include)
         return {name: value for name, value in given.items() if value} | {"word_times": word_times}
 

@@ -14,7 +14,7 @@ from earful.live.stream import MOST_BUFFERED, SLICE_BYTES, Stream
 from earful.models.catalog import open_model
 from earful.models.listening import Heard, Span
 from earful.options import CallOptions
-from earful.results import Word
+from earful.results import Transcript
 
 _LEAST_TO_DETECT = 3
 """Frames. A batch for every 20 ms of each stream would cost more than it gains."""
@@ -30,7 +30,7 @@ class Call:
         self._choice, self._has_audio = service.offer.default, False
         self._stream = self._new_stream()
         self._pcm: Pcm | None = None
-        self._unsent: list[Word] = []
+        self._unsent: list[Transcript] = []
         self._voices: deque[list[Heard]] = deque()
         """For each final that is not yet taken, what the speaker model hears in it."""
         self._unsent_voice: list[Heard] = []
@@ -96,6 +96,10 @@ class Call:
         given = {
             name: value for name, value in self._config.model_dump(include={"language", "prompt"}).items() if value
         }
+        if phrases := [
+            phrase for phrase in self._config.phrase_list if phrase != "[unk]"
+        ]:  # Vosk's mark for other speech
+            given["keywords"] = phrases
         try:
             return self._service.offer.checked_options(self._choice, channels="mix", word_times=True, **given)
         except Refusal as refusal:
@@ -125,15 +129,15 @@ class Call:
     def _take_finals(self, every: bool) -> bool:
         taken = False
         while (every or not taken) and (final := self._stream.take_final()):
-            self._unsent += final.words
+            self._unsent.append(final)
             self._unsent_voice += self._voices.popleft() if self._voices else []
             taken = True
         return taken
 
     def _final(self) -> str:
-        words, heard, self._unsent, self._unsent_voice = self._unsent, self._unsent_voice, [], []
+        finals, heard, self._unsent, self._unsent_voice = self._unsent, self._unsent_voice, [], []
         voice = self._service.offer.speaker.open().assemble("", heard, (), self._stream.options) if heard else None
-        return final_message(words, voice, self._config)
+        return final_message(finals, voice, self._config)
 
 
 async def _until(deadline: float, futures: list[Any]) -> None:

@@ -10,7 +10,8 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from app.refusal import Refusal
-from earful.results import Embedding, Word
+from earful.results import Alternative, Embedding, Transcript, Word
+from earful.search.found import best_choices
 from earful.spacing import joined
 
 _LONGEST_TEXT = 1 << 20
@@ -28,6 +29,7 @@ class Config(BaseModel):
     max_alternatives: int = Field(default=0, ge=0)
     language: str | None = None
     prompt: str | None = None
+    phrase_list: list[str] = []
     model: Any = None
     """In Vosk, a path to load. Here anything but the name of one of the server's models is ignored."""
 
@@ -65,24 +67,46 @@ def partial_message(text: str, config: Config) -> str:
     return _encoded({"partial": " ".join(filter(None, (_spelt(word, config) for word in text.split())))})
 
 
-def final_message(words: Sequence[Word], voice: Embedding | None, config: Config) -> str:
-    spelt = [(text, word) for word in words if (text := _spelt(word.word, config))]
-    final: dict[str, Any] = {}
-    if config.words and spelt:
-        final["result"] = [
-            ({} if config.max_alternatives else {"conf": word.confidence})
-            | {"end": word.end, "start": word.start, "word": text}
-            for text, word in spelt
-        ]
-    final["text"] = joined([text for text, _ in spelt]).lstrip()
+def final_message(utterances: Sequence[Transcript], voice: Embedding | None, config: Config) -> str:
+    """Several utterances are joined."""
+    final: dict[str, Any]
     if config.max_alternatives:
-        confidence = math.prod(word.confidence for _, word in spelt)
-        final = {"alternatives": [{"confidence": confidence} | final]}
+        final = {"alternatives": _alternatives(utterances, config)}
+    else:
+        final = _reading([word for each in utterances for word in each.words], config)
     if voice and voice.embedding is not None:  # Vosk's vectors have this length, and its frames last 10 ms.
         scale = math.sqrt(len(voice.embedding) / float(voice.embedding @ voice.embedding))
         final["spk"] = [round(scale * value, 6) for value in voice.embedding.tolist()]
         final["spk_frames"] = round(100 * voice.speech_duration)
     return _encoded(final)
+
+
+def _reading(words: Sequence[Word], config: Config) -> dict[str, Any]:
+    spelt = [(text, word) for word in words if (text := _spelt(word.word, config))]
+    reading: dict[str, Any] = {}
+    if config.words and spelt:
+        reading["result"] = [
+            ({} if config.max_alternatives else {"conf": word.confidence})
+            | {"end": word.end, "start": word.start, "word": text}
+            for text, word in spelt
+        ]
+    return reading | {"text": joined([text for text, _ in spelt]).lstrip()}
+
+
+def _alternatives(utterances: Sequence[Transcript], config: Config) -> list[dict[str, Any]]:
+    """Without a beam there is one, scored by its words' confidences. Those that are alike as sent count once."""
+    choices = [
+        each.alternatives
+        or [Alternative(each.text, sum(math.log(max(it.confidence, 1e-3)) for it in each.words), each.words)]
+        for each in utterances
+    ]
+    by_text: dict[str, dict[str, Any]] = {}
+    for score, taken in best_choices(
+        [[it.score for it in each] for each in choices], max(map(len, choices), default=1)
+    ):
+        reading = _reading([word for at, each in enumerate(choices) for word in each[taken.get(at, 0)].words], config)
+        by_text.setdefault(reading["text"], {"confidence": round(score, 3)} | reading)
+    return list(by_text.values())[: config.max_alternatives]
 
 
 def _spelt(word: str, config: Config) -> str:

@@ -23,14 +23,14 @@ def transcribe(
 ) -> None:
     """Print the transcript of each file."""
     from earful.cli.progress import reported
-    from earful.models.catalog import open_model
+    from earful.models.catalog import Choice
 
     # What can be refused is refused before torch is imported.
     if format in ("srt", "vtt") and len(files) > 1 and not output_dir:
         raise SetupError("Subtitles for several files need --output-dir.")
     if format in ("srt", "vtt") and not options.word_times:
         raise SetupError("Subtitles need word times.")
-    open_model(options.model).check(options)
+    Choice.of(options, "transcribe").check(options)
     if output_dir:
         try:
             output_dir.mkdir(parents=True, exist_ok=True)

@@ -7,7 +7,7 @@ import torch
 
 from earful.engine.runner import Runner
 from earful.engine.scheduler import Scheduler
-from earful.engine.tasks import Task
+from earful.engine.tasks import Task, Urgency
 from earful.errors import DeviceError
 from earful.models.listening import Run
 from earful.models.speech_detector import SpeechDetector
@@ -40,7 +40,8 @@ def run_batches(runner: Runner, scheduler: Scheduler, detector: SpeechDetector, 
 def _launch(runner: Runner, scheduler: Scheduler, batch: list[Task]) -> None:
     """A batch that does not fit in memory goes back, and batches are half its size from then on."""
     try:
-        runner.launch([cast(Run, task.need) for task in batch], batch)
+        may_wait = bool(batch) and scheduler.has_full_batch and all(it.job.urgency is Urgency.REQUEST for it in batch)
+        runner.launch([cast(Run, task.need) for task in batch], batch, may_wait)
     except torch.OutOfMemoryError:
         if len(batch) <= 1:
             raise

@@ -87,13 +87,16 @@ class Runner:
         for lane in self._resting:
             lane.search.capture(lane.stream.capture)
 
-    def launch(self, runs: Sequence[Run], owners: Sequence[Any]) -> None:
-        """Queue a batch's work. `finish` gives each result back with its owner."""
+    def launch(self, runs: Sequence[Run], owners: Sequence[Any], may_wait: bool = False) -> None:
+        """Queue a batch's work. `finish` gives each result back with its owner.
+
+        With `may_wait`, the search may hold the clips until it has the next batch too.
+        """
         lane = self._resting[0]
         if runs:
             lane.owners.update(zip(self._begin(lane, runs), owners, strict=True))
         with lane.stream.current():
-            lane.search.advance()
+            lane.search.advance(may_wait)
         self._running.append(self._resting.popleft())
 
     def finish(self) -> list[tuple[Any, Any]]:
@@ -102,7 +105,7 @@ class Runner:
         with lane.stream.current():
             lane.stream.wait()
             while (found := lane.search.look()) is None:
-                lane.search.advance()
+                lane.search.advance(may_wait=False)
                 lane.stream.wait()
         results = [(lane.owners.pop(slot), result) for slot, result in found.items()]
         self._running.popleft()

@@ -21,30 +21,32 @@ from earful.kernels.suite import TWINS, checking, triton_kernels
 from earful.models.interface import Model, Network
 from earful.models.listening import Run
 from earful.models.loader import Loader
+from earful.options import EngineOptions
 
 log = logging.getLogger(__name__)
 
 _CPU_BATCH_SECONDS = 40
+_PLAIN = EngineOptions.parse({})
 
 
-def start_cpu(model: Model[Any], backend: Backend, batch_seconds: float | None, runners: int) -> list[Runner]:
+def start_cpu(model: Model[Any], backend: Backend, options: EngineOptions, runners: int) -> list[Runner]:
     """Runners that share one copy of the weights."""
-    network = load_network(model, backend)
-    geometry, budget = network.geometry, int((batch_seconds or _CPU_BATCH_SECONDS) * RATE)
+    network = load_network(model, backend, options)
+    geometry, budget = network.geometry, int((options.batch_seconds or _CPU_BATCH_SECONDS) * RATE)
     plan = cpu_plan(geometry.rows(budget), geometry.rows(model.piece_lengths.whole), geometry)
     return [Runner(network, backend, plan) for _ in range(runners)]
 
 
-def start_gpu(model: Model[Any], backend: Backend, batch_seconds: float | None) -> Runner:
+def start_gpu(model: Model[Any], backend: Backend, options: EngineOptions) -> Runner:
     torch.cuda.set_device(backend.device)
-    network = load_network(model, backend)
+    network = load_network(model, backend, options)
     geometry, footprint = network.geometry, network.footprint
     fewest_rows = geometry.rows(model.piece_lengths.whole)
     torch.cuda.empty_cache()
     # With 128 rows to a tile, this gives every multiprocessor the same number of tiles.
     rows = 128 * footprint.tiles_per_multiprocessor * card_of(backend.device).multiprocessors
-    if batch_seconds:
-        rows = int(batch_seconds * RATE) // geometry.row_samples
+    if options.batch_seconds:
+        rows = int(options.batch_seconds * RATE) // geometry.row_samples
     rows = min(
         rows, int(0.8 * torch.cuda.mem_get_info(backend.device)[0]) // footprint.bytes_per_row, footprint.most_rows
     )
@@ -60,9 +62,9 @@ def start_gpu(model: Model[Any], backend: Backend, batch_seconds: float | None) 
         torch.cuda.empty_cache()
 
 
-def load_network(model: Model[Any], backend: Backend) -> Network:
+def load_network(model: Model[Any], backend: Backend, options: EngineOptions = _PLAIN) -> Network:
     loader = Loader(model.weights, backend)
-    network = model.network(loader)
+    network = model.network(loader, options)
     if loader.int8 and loader.int8.needs_calibration:
         clips = _calibration_clips()
         rows = sum(network.geometry.cost(len(clip)) for clip in clips)

@@ -69,12 +69,12 @@ def _start(
             with _ONE_GPU_START:
                 detector = SpeechDetector(backend.device)
                 detector([np.zeros(RATE, np.int16)])  # loads its libraries now, and not under the first caller
-                return [start_gpu(model, backend, options.batch_seconds)], detector
+                return [start_gpu(model, backend, options)], detector
         except torch.OutOfMemoryError:
             raise SetupError(f"The model does not fit in the free memory of {backend.device}.") from None
     keep_freed_memory()
     cores.claim()
-    runners = start_cpu(model, backend, options.batch_seconds, cores.runners)
+    runners = start_cpu(model, backend, options, cores.runners)
     detector = SpeechDetector(backend.device)
     cores.release()
     backend.kernels = backend.kernels.wrapped(cores.sharing)

@@ -30,7 +30,7 @@ class Workers:
                 if choice not in self._loaded:
                     from earful.engine.worker import Worker  # Only the process that runs a model needs torch.
 
-                    self._loaded[choice] = Worker(choice.open(), self._options, self._observer)
+                    self._loaded[choice] = Worker(choice.open(), choice.options_of(self._options), self._observer)
         return self._loaded[choice]
 
     def close(self) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 from earful.kernels.casts import FP8
@@ -43,6 +44,11 @@ class Backend:
     def by_rows(self, work: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor) -> torch.Tensor:
         """`work(x)`, if it treats rows apart. A CPU takes a few at a time, so that wide results stay in its cache."""
         return torch.cat([work(rows) for rows in x.split(_CPU_ROWS)]) if x.is_cpu else work(x)
+
+    def upload(self, array: np.ndarray) -> torch.Tensor:
+        """Without waiting for what is queued on the stream. The array must not change afterwards."""
+        tensor = torch.from_numpy(array)
+        return tensor if self.device.type == "cpu" else tensor.pin_memory().to(self.device, non_blocking=True)
 
     def host_twin(self, tensor: torch.Tensor) -> torch.Tensor:
         """Host memory that copies to and from `tensor` without blocking: on the CPU, the tensor itself."""

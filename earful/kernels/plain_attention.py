@@ -1,5 +1,7 @@
 """Attention without positions of its own: within each clip of a packed batch, and over a decoder's cache."""
 
+from itertools import groupby
+
 import torch
 import torch.nn.functional as F
 
@@ -61,15 +63,26 @@ def _attend_by_products(parts: torch.Tensor, dtype: torch.dtype, out: torch.Tens
 
 
 def attend_cache(
-    queries: torch.Tensor, cache: torch.Tensor, slots: torch.Tensor, lengths: torch.Tensor
+    queries: torch.Tensor, cache: torch.Tensor, slots: torch.Tensor, lengths: torch.Tensor, lineage: torch.Tensor | None
 ) -> torch.Tensor:
-    """Each row's scaled query meets the first keys of its slot, in a cache of [slots, 2, heads, positions, size]."""
-    by_head, mixed = queries.to(cache.dtype).unflatten(1, (cache.shape[2], 1, -1)), []
-    for query, slot, length in zip(by_head, slots.tolist(), lengths.tolist(), strict=True):
-        keys, values = cache[slot, :, :, :length]
+    """Each row's scaled query meets the first keys of its slot, in a cache of [slots, 2, heads, positions, size].
+
+    `lineage` is [slots, positions]: the slot that really holds each of them, so that a beam never moves the cache.
+    """
+    by_head, mixed = queries.to(cache.dtype).unflatten(1, (cache.shape[2], -1)), []
+    row = 0
+    for (slot, length), same in groupby(zip(slots.tolist(), lengths.tolist(), strict=True)):
+        together = by_head[row : (row := row + len(list(same)))]
+        if lineage is None:
+            keys, values = cache[slot, :, :, :length]
+        else:
+            keys, values = cache[lineage[slot, :length], :, :, torch.arange(length, device=cache.device)].permute(
+                1, 2, 0, 3
+            )
         if runs_fused(cache) and length == cache.shape[3]:  # Several times as fast, but it generates code by shape.
-            mixed.append(torch.bmm(torch.bmm(query, keys.mT).softmax(2), values))
+            weights = torch.bmm(together.transpose(0, 1), keys.mT).softmax(2)
+            mixed.append(torch.bmm(weights, values).transpose(0, 1).to(queries.dtype))
         else:  # PyTorch's own attention rounds differently on another number of threads.
-            weights = (keys * query.float()).sum(2, keepdim=True).softmax(1)
-            mixed.append((weights * values).sum(1, keepdim=True))
-    return torch.cat([each.to(queries.dtype) for each in mixed]).view(len(queries), -1)
+            weights = (keys * together[:, :, None].float()).sum(3, keepdim=True).softmax(2)
+            mixed.append((weights * values).sum(2).to(queries.dtype))
+    return torch.cat(mixed).flatten(1)

@@ -61,7 +61,7 @@ def _attend_plain(
 
 @triton.jit
 def _attend_cache(
-    queries, cache, slots, lengths, out, query_stride,
+    queries, cache, slots, lengths, lineage, out, query_stride,
     HEADS: tl.constexpr, POSITIONS: tl.constexpr, HEAD: tl.constexpr, KEYS: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
     """It is bound by reading the cache, so it needs no tensor cores."""
@@ -69,14 +69,20 @@ def _attend_cache(
     length = tl.load(lengths + row).to(tl.int32)
     channel = tl.arange(0, BLOCK)
     query = tl.load(queries + row * query_stride + head * HEAD + channel, channel < HEAD, 0.0).to(tl.float32) * _LOG2_E
-    cache += (tl.load(slots + row) * 2 * HEADS + head) * POSITIONS * HEAD
+    slot = tl.load(slots + row)
+    cache += ((slot if lineage is None else 0) * 2 * HEADS + head) * POSITIONS * HEAD
     # Each line of a tile keeps its own sums, so the loop has none across lines.
     peaks = tl.full((KEYS,), -1e30, tl.float32)
     totals = tl.zeros((KEYS,), tl.float32)
     mixed = tl.zeros((KEYS, BLOCK), tl.float32)
     for first in tl.range(0, length, KEYS, num_stages=3):
         key = first + tl.arange(0, KEYS)
-        at, inside = key[:, None] * HEAD + channel[None, :], (key[:, None] < length) & (channel[None, :] < HEAD)
+        at, inside = (
+            key[:, None].to(tl.int64) * HEAD + channel[None, :],
+            (key[:, None] < length) & (channel[None, :] < HEAD),
+        )
+        if lineage is not None:
+            at += tl.load(lineage + slot * POSITIONS + key, key < length, 0)[:, None] * (2 * HEADS * POSITIONS * HEAD)
         keys, values = tl.load(cache + at, inside, 0.0), tl.load(cache + HEADS * POSITIONS * HEAD + at, inside, 0.0)
         scores = tl.where(key < length, tl.sum(keys.to(tl.float32) * query[None, :], 1), float("-inf"))
         new_peaks = tl.maximum(peaks, scores)
@@ -102,12 +108,12 @@ def attend_plain(
 
 
 def attend_cache(
-    queries: torch.Tensor, cache: torch.Tensor, slots: torch.Tensor, lengths: torch.Tensor
+    queries: torch.Tensor, cache: torch.Tensor, slots: torch.Tensor, lengths: torch.Tensor, lineage: torch.Tensor | None
 ) -> torch.Tensor:
     _, _, heads, positions, size = cache.shape
     out = queries.new_empty(len(queries), heads * size)
     _attend_cache[(heads, len(queries))](
-        queries, cache, slots, lengths, out, queries.stride(0),
+        queries, cache, slots, lengths, lineage, out, queries.stride(0),
         heads, positions, size, _KEYS, triton.next_power_of_2(size), num_warps=4,
     )  # fmt: skip
     return out

@@ -1,5 +1,6 @@
 """How batches are shaped on a device: their sizes, and how many are under way at once."""
 
+import math
 from bisect import bisect_left
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -46,6 +47,10 @@ class Plan:
     def rows_for(self, cost: int) -> int:
         return self.row_sizes[bisect_left(self.row_sizes, cost)]
 
+    def steps_for(self, rows_left: int, at_least: int = 1) -> int:
+        launches = math.ceil(max(rows_left * self.steps_per_row, at_least) / self.steps_per_launch)
+        return launches * self.steps_per_launch
+
     def slots_for(self, clips: int) -> int:
         return self.slot_sizes[bisect_left(self.slot_sizes, clips)]
 
@@ -55,19 +60,21 @@ def gpu_plan(max_rows: int, geometry: Geometry) -> Plan:
 
     Speech takes about half a step per row, so most batches need a single look from the host.
     """
-    rows = _sizes(max_rows, step=geometry.cost(0) if geometry.window else 128, growth=1.25)
-    return Plan(rows, rows[-1], _sizes(rows[-1] // geometry.cost(0), 8, 3), 3, steps_per_launch=16, steps_per_row=0.6)
+    rows = sizes_up_to(max_rows, step=geometry.cost(0) if geometry.window else 128, growth=1.25)
+    return Plan(
+        rows, rows[-1], sizes_up_to(rows[-1] // geometry.cost(0), 8, 3), 3, steps_per_launch=16, steps_per_row=0.6
+    )
 
 
 def cpu_plan(budget: int, longest_clip: int, geometry: Geometry) -> Plan:
     """Spare rows and steps cost their full price here, and looking costs nothing."""
     step = geometry.cost(0) if geometry.window else max(_CPU_STEP_SAMPLES // geometry.row_samples, 16)
-    rows = _sizes(max(budget, longest_clip), step, growth=1.04)
-    slots = _sizes(rows[-1] // geometry.cost(0), 1, 1.3)
+    rows = sizes_up_to(max(budget, longest_clip), step, growth=1.04)
+    slots = sizes_up_to(rows[-1] // geometry.cost(0), 1, 1.3)
     return Plan(rows, rows[bisect_left(rows, budget)], slots, 1, steps_per_launch=1, steps_per_row=0)
 
 
-def _sizes(largest: int, step: int, growth: float) -> tuple[int, ...]:
+def sizes_up_to(largest: int, step: int, growth: float) -> tuple[int, ...]:
     """Multiples of `step` that grow by about `growth`, up to the first that holds `largest`."""
     largest += -largest % step
     sizes = [step]

@@ -25,6 +25,10 @@ class Vocabulary(NamedTuple):
     blank: int
     max_repeats: int
 
+    def allowed_only(self, logits: torch.Tensor, scripts: torch.Tensor) -> torch.Tensor:
+        """The tokens' logits, in which those that a row's script forbids are overwritten."""
+        return logits[..., : len(self.embedding)].masked_fill_(self.allowed[scripts] == 0, -torch.inf)
+
 
 def lstm_cell(gates: torch.Tensor, cell: torch.Tensor, hidden: torch.Tensor, wanted: torch.Tensor) -> None:
     """Move the wanted clips' `cell` and `hidden` one step on."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -40,6 +40,15 @@ class Choice(NamedTuple):
             raise SetupError(f"task={task}: use transcribe or embed")
         return cls(task, options.model if task == "transcribe" else options.speaker_model or DEFAULT_SPEAKER_MODEL)
 
+    def options_of(self, options: EngineOptions) -> EngineOptions:
+        """A language model goes with `model`, and not with a server's others."""
+        return options if self.name == options.model else options.model_copy(update={"lm": None})
+
+    def check(self, options: EngineOptions) -> None:
+        """Raise a `SetupError` now for all that would stop it loading, short of its weights."""
+        self.open().check(options)
+        self.open().check_loading(self.options_of(options))
+
     def open(self) -> Model[Any]:
         return open_model(self.name) if self.task == "transcribe" else open_speaker_model(self.name)
 
@@ -75,8 +84,12 @@ def revision_of(model: Model[Any]) -> str:
     folder = model.files[0].parent
     if folder.parent.name == "snapshots" and re.fullmatch("[0-9a-f]{40}", folder.name):
         return folder.name
+    return hash_of(model.files)
+
+
+def hash_of(files: Sequence[Path]) -> str:
     digest = hashlib.sha256()
-    for path in model.files:
+    for path in files:
         with path.open("rb") as file:
             hashlib.file_digest(file, lambda: digest)
     return f"sha256:{digest.hexdigest()}"

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from earful.audio.cut import Piece, PieceLengths
 from earful.models.listening import Heard, Listener, Span
-from earful.options import CallOptions
+from earful.options import CallOptions, EngineOptions
 from earful.results import Embedding, Transcript
 
 if TYPE_CHECKING:
@@ -49,6 +49,9 @@ class Model(ABC, Generic[Result]):
     def check(self, options: CallOptions) -> None:
         """Raise a `SetupError` for a setting that this model cannot honour."""
 
+    def check_loading(self, options: EngineOptions) -> None:
+        """The same for the settings that it is loaded with."""
+
     def recalls(self, piece: Piece, recalled: Sequence[Piece], options: CallOptions) -> bool:
         """Whether a source's later spans need this piece too, beside those that they already get."""
         return False
@@ -67,4 +70,4 @@ class Model(ABC, Generic[Result]):
     def failed(self, source_id: str, cause: object) -> Result: ...
 
     @abstractmethod
-    def network(self, loader: Loader) -> Network: ...
+    def network(self, loader: Loader, options: EngineOptions) -> Network: ...

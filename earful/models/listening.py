@@ -13,6 +13,7 @@ import numpy.typing as npt
 from earful.audio.cut import Piece
 from earful.audio.samples import Samples
 from earful.options import CallOptions
+from earful.search.found import Hypothesis
 
 SPEECH_FRAME = 512
 """The samples that the speech detector judges at a time."""
@@ -53,6 +54,8 @@ class Heard(NamedTuple):
     """Speech on which the model kept repeating itself."""
     language: str | None = None
     """If the model detected it."""
+    ranked: Sequence[Hypothesis] = ()
+    """From a beam search: best first, starting with `found`."""
 
 
 class Run(NamedTuple):

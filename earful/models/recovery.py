@@ -17,6 +17,7 @@ from earful.audio.tones import is_tone
 from earful.kernels.tokens import NO_TOKENS, Tokens
 from earful.models.listening import SPEECH, SPEECH_FRAME, Detect, Heard, Listener, Run, Stretch, detector_gain
 from earful.models.spelling import Speller
+from earful.search.found import Found, in_a_row
 
 _GAP = RATE
 """The shortest stretch without words that is looked into."""
@@ -36,22 +37,15 @@ def listen_closely(piece: Piece, speller: Speller, guide: Any, attempts: int) ->
     parts, missed = [], []
     for start, end in sounding(piece.samples):
         listener = _Listener(piece.samples[start:end], speller, guide, attempts)
-        yield from listener.run()
-        parts.append(_later(listener.tokens, start, speller))
+        parts.append((yield from listener.run()).move(start / speller.frame_samples))
         missed += [(start + first, start + last) for first, last in listener.missed]
-    tokens = parts[0] if len(parts) == 1 else np.concatenate([NO_TOKENS, *parts])
-    return Heard(piece.start, len(piece.samples), piece.channel, tokens, missed)
+    tokens, ranked = in_a_row(parts)
+    return Heard(piece.start, len(piece.samples), piece.channel, tokens, missed, ranked=ranked)
 
 
 def glance(piece: Piece, guide: Any) -> Listener[Heard]:
     """One run and no checks."""
-    return Heard(piece.start, len(piece.samples), piece.channel, (yield Run(piece.samples, guide)))
-
-
-def _later(tokens: Tokens, samples: int, speller: Speller) -> Tokens:
-    if samples:
-        tokens[:, 1] += samples / speller.frame_samples
-    return tokens
+    return Heard(piece.start, len(piece.samples), piece.channel, (yield Run(piece.samples, guide)).tokens)
 
 
 class _Listener:
@@ -62,11 +56,12 @@ class _Listener:
         self._speech = np.zeros(-(-len(samples) // SPEECH_FRAME), np.float32)
         self._tried = {(0, len(samples))}
 
-    def run(self) -> Listener[None]:
-        self.tokens = yield Run(self._samples, self._guide)
+    def run(self) -> Listener[Found]:
+        found: Found = yield Run(self._samples, self._guide)
+        self.tokens = found.tokens
         gaps = self._gaps((0, len(self._samples)))
         if not gaps and len(self.tokens) > _LONE_TOKENS:
-            return
+            return found
         islands = self._islands(gaps)
         yield from self._detect(gaps + islands)
         for start, end in islands:
@@ -75,6 +70,7 @@ class _Listener:
                 self.tokens = np.delete(self.tokens, self._words_within(self.tokens, (start, end)), 0)
         for gap in gaps:
             yield from self._recover(gap)
+        return found.amended(self.tokens)
 
     def _detect(self, stretches: list[Stretch]) -> Listener[None]:
         gain = detector_gain(self._samples)
@@ -94,7 +90,8 @@ class _Listener:
             if window in self._tried or len(self._tried) > self._attempts:
                 continue
             self._tried.add(window)
-            tokens = _later((yield Run(self._samples[slice(*window)], self._guide)), window[0], self._speller)
+            found = yield Run(self._samples[slice(*window)], self._guide)
+            tokens = found.move(window[0] / self._speller.frame_samples).tokens
             tokens = tokens[self._words_within(tokens, gap)]
             if len(tokens) and tokens[:, 3].mean() >= least_confidence and self._insert(tokens, gap):
                 for rest in self._gaps(gap):
@@ -113,7 +110,7 @@ class _Listener:
         first = letters(before)[-1:] == letters(tokens)[:1]
         last = letters(after)[:1] == letters(tokens)[-1:]
         tokens = tokens[words[1] if first else 0 : words[-2] if last else None]
-        self.tokens = np.concatenate([before, tokens, after])
+        self.tokens = np.concatenate([before, tokens, after]) if len(tokens) else self.tokens
         return len(tokens) > 0
 
     def _windows(self, speech: Stretch, gap: Stretch) -> Iterator[Stretch]:

@@ -22,6 +22,9 @@ class ScriptSpeller(Speller):
         )
         self._bytes = pieces
 
+    def token_bytes(self) -> list[bytes]:
+        return self._bytes
+
     def _grouped(self, tokens: Tokens) -> list[Spelt]:
         words: list[Spelt] = []
         is_after_space = False

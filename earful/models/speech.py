@@ -2,16 +2,23 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple
 
 from earful.audio.samples import RATE
 from earful.errors import SetupError
+from earful.models.alternatives import Reading, alternatives
 from earful.models.interface import Model
 from earful.models.listening import Heard
 from earful.models.spelling import Speller
-from earful.options import CallOptions
+from earful.options import CallOptions, EngineOptions
 from earful.results import Segment, Transcript, Word
+from earful.search.found import Hypothesis
+from earful.search.guidance import Guidance, WordCosts
+from earful.search.keywords import Keywords, compile_keywords
+from earful.search.letters import Letters
+from earful.search.ngram.store import load_language_model
 from earful.spacing import SENTENCE_ENDS, joined
 
 _TITLES = frozenset({"Mr.", "Mrs.", "Ms.", "Dr.", "Prof.", "St.", "Sr.", "Sra.", "Mme.", "M."})
@@ -38,6 +45,37 @@ class _Trouble(NamedTuple):
 class SpeechModel(Model[Transcript]):
     speller: Speller
     takes_prompt = translates = False
+    widest_beam = 128
+    keyword_reward: float
+    """For each letter, in nats."""
+    word_costs: WordCosts | None = None
+    """None if it takes no language model."""
+
+    @cached_property
+    def letters(self) -> Letters:
+        return Letters(self.speller.token_bytes())
+
+    def keywords(self, options: CallOptions) -> Keywords | None:
+        if not options.keywords:
+            return None
+        return compile_keywords(options.keywords, self.letters, self.keyword_reward * options.keyword_weight)
+
+    def require_language_models(self) -> WordCosts:
+        if self.word_costs is None:
+            raise SetupError("lm: Whisper takes no n-gram model. It does take keywords and a prompt.", "lm")
+        return self.word_costs
+
+    def guidance(self, options: EngineOptions) -> Guidance:
+        if options.beam > self.widest_beam:
+            raise SetupError(f"beam={options.beam}: this model's may be up to {self.widest_beam}.", "beam")
+        if not options.lm:
+            return Guidance(self.letters, options.beam)
+        costs = self.require_language_models()
+        costs = costs._replace(weight=options.lm_weight or costs.weight)
+        return Guidance(self.letters, options.beam, load_language_model(options.lm, self.letters), costs)
+
+    def check_loading(self, options: EngineOptions) -> None:
+        self.guidance(options)
 
     def check(self, options: CallOptions) -> None:
         if options.prompt and not self.takes_prompt:
@@ -48,34 +86,36 @@ class SpeechModel(Model[Transcript]):
     def assemble(
         self, source_id: str, pieces: Iterable[Heard], warnings: Iterable[str], options: CallOptions
     ) -> Transcript:
-        by_channel: dict[int, list[Word]] = {}
+        readings: list[list[Reading]] = []
         troubles: list[_Trouble] = []
         languages: Counter[str] = Counter()
-        length = 0
-        for start, samples, channel, tokens, missed, looped, language in pieces:
+        length, is_ranked = 0, False
+        for start, samples, channel, tokens, missed, looped, language, ranked in pieces:
             label = channel if options.channels == "split" else None
-            length = max(length, start + samples)
-            words = self.speller.words(tokens, start / RATE, (start + samples) / RATE, label)
-            by_channel.setdefault(channel, []).extend(words)
+            length, is_ranked = max(length, start + samples), is_ranked or bool(ranked)
+            place = start / RATE, (start + samples) / RATE, label
+            readings.append(
+                [(score, self.speller.words(each, *place)) for score, each in ranked or [Hypothesis(0, tokens)]]
+            )
             for what, stretches in ((_MISSED, missed), (_LOOPED, looped)):
                 troubles += [_Trouble((start + a) / RATE, (start + b) / RATE, what, label) for a, b in stretches]
             if language:
                 languages[language] += len(tokens)
-        segments = [segment for words in by_channel.values() for segment in _sentences(words)]
-        words = [word for words in by_channel.values() for word in words]
-        if len(by_channel) > 1:
-            segments.sort(key=_BY_START)
-            words.sort(key=_BY_START)
+        text, words, segments = _written([each[0][1] for each in readings])
+        others = alternatives(readings, lambda parts: _written(parts)[:2], options.word_times) if is_ranked else ()
         doubts, error = self.doubts(words, sum(each.end - each.start for each in troubles if each.what == _MISSED))
+        if (keywords := self.keywords(options)) and (lost := keywords.unspellable):
+            doubts.append(f"the model cannot write {len(lost)} of the keywords, such as {lost[0]}")
         return Transcript(
             source_id,
             length / RATE,
             max(languages, key=languages.__getitem__, default=options.language),
-            joined([segment.text for segment in segments]).lstrip(),
+            text,
             tuple(words) if options.word_times else (),
             tuple(map(_trimmed, segments)) if options.word_times else (),
             (*warnings, *map(str, sorted(troubles)), *doubts),
             error,
+            others,
         )
 
     def doubts(self, words: Sequence[Word], missed_seconds: float) -> tuple[list[str], str | None]:
@@ -84,6 +124,18 @@ class SpeechModel(Model[Transcript]):
 
     def failed(self, source_id: str, cause: object) -> Transcript:
         return Transcript(source_id, error=str(cause))
+
+
+def _written(pieces: Iterable[list[Word]]) -> tuple[str, list[Word], list[Segment]]:
+    by_channel: dict[int | None, list[Word]] = {}
+    for words in filter(None, pieces):
+        by_channel.setdefault(words[0].channel, []).extend(words)
+    segments = [segment for words in by_channel.values() for segment in _sentences(words)]
+    words = [word for words in by_channel.values() for word in words]
+    if len(by_channel) > 1:
+        segments.sort(key=_BY_START)
+        words.sort(key=_BY_START)
+    return joined([segment.text for segment in segments]).lstrip(), words, segments
 
 
 def _trimmed(segment: Segment) -> Segment:

@@ -38,6 +38,10 @@ class Speller:
             zip(map(float, range(len(pieces))), zip(starts_word, texts, is_heard, strict=True), strict=True)
         )
 
+    def token_bytes(self) -> list[bytes]:
+        """Each token's text, with its space."""
+        return [(" " * starts + text).encode() for starts, text, _ in self._spelling.values()]
+
     def words(self, tokens: Tokens, start: float, end: float, channel: int | None) -> list[Word]:
         """Words never overlap, and lie between `start` and `end`.
 

@@ -1,113 +1,95 @@
-"""Greedy search for a token-and-duration transducer (arXiv 2304.06795), for all clips at once.
+"""Greedy search for a transducer, for all clips at once.
 
 Each step moves every clip on by one token or blank, each at its own row. All state lives in
 buffers that never move and a step reads nothing back to the host, so steps run in CUDA graphs.
 """
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
-from earful.kernels.backend import Backend
-from earful.kernels.linear import Linear
 from earful.kernels.packing import MIN_CLIP_ROWS, Packing
 from earful.kernels.plan import Plan
-from earful.kernels.tokens import TOKEN_FIELDS, Tokens
-from earful.kernels.transducer import Cursors, Vocabulary
+from earful.kernels.tokens import TOKEN_FIELDS
+from earful.kernels.transducer import Cursors
+from earful.search.found import Found
 from earful.search.interface import Work
-
-
-@dataclass(frozen=True)
-class Transducer:
-    """The prediction and joint networks."""
-
-    vocabulary: Vocabulary
-    lstm: Sequence[Linear]  # each takes its input and its hidden state side by side
-    join: Linear  # projects the prediction, adds the encoder's row, and applies ReLU
-    head: Linear
+from earful.search.scorers import CONTEXT_FIELDS, Scorers, Tables
+from earful.search.steps import Steps
+from earful.search.transducer import Prediction, Transducer
 
 
 class GreedyTdt:
-    """A clip's guide is its line of `Vocabulary.allowed`. A batch's clips are handed back together."""
+    """A clip's guide is its line of `Vocabulary.allowed`, and its keywords. A batch is handed back whole."""
 
-    def __init__(self, transducer: Transducer, backend: Backend, plan: Plan) -> None:
-        self._transducer, self._backend, self._plan = transducer, backend, plan
+    def __init__(self, transducer: Transducer, tables: Tables, plan: Plan) -> None:
+        self._transducer, self._backend, self._plan, self._scorers = transducer, tables.backend, plan, Scorers(tables)
+        self._steps = Steps(self._step, self._scorers)
         self.room = max_rows = plan.max_rows
         self._clips = self._rows = self._rows_left = 0
-        self._graphs: dict[int, Work] = {}
-        vocabulary, layers, clips = transducer.vocabulary, len(transducer.lstm), max_rows // MIN_CLIP_ROWS
+        backend, vocabulary, clips = tables.backend, transducer.vocabulary, max_rows // MIN_CLIP_ROWS
         width = vocabulary.embedding.shape[1]
 
         def zeros(*shape: int, dtype: torch.dtype = backend.dtype) -> torch.Tensor:
             return torch.zeros(shape, dtype=dtype, device=backend.device)
 
-        self.encoded = zeros(max_rows, width)
-        self._current = zeros(clips, width)
-        self._states = zeros(clips, 1 + layers, width)  # the last token's embedding, then each layer's output
-        self._cells = zeros(layers, clips, width, dtype=torch.float32)
+        self.encoded, self._current = zeros(max_rows, width), zeros(clips, width)
+        self._prediction = Prediction.empty(transducer, backend, clips)
+        self._contexts = zeros(clips, CONTEXT_FIELDS, dtype=torch.long)
         self._cursors = zeros(len(Cursors._fields), clips + -clips % 4, dtype=torch.int32)
         self._records = zeros(max_rows * vocabulary.max_repeats + 1, TOKEN_FIELDS, dtype=torch.float32)
         self._host_cursors, self._host_records = map(backend.host_twin, (self._cursors, self._records))
-        self._scripts = backend.host_twin(zeros(clips, dtype=torch.int32))
 
     def capture(self, record: Callable[[Work], Work]) -> None:
-        self._graphs = {slots: record(partial(self._steps, slots)) for slots in reversed(self._plan.slot_sizes)}
+        self._steps.capture(record, self._plan.slot_sizes, self._plan.steps_per_launch)
 
     def begin(self, packing: Packing, lengths: Sequence[int], guides: Sequence[Any]) -> Sequence[int]:
-        vocabulary, clips = self._transducer.vocabulary, len(lengths)
+        vocabulary, clips, upload = self._transducer.vocabulary, len(lengths), self._backend.upload
         self._clips, self._rows, self._rows_left = clips, packing.rows, packing.geometry.rows(max(lengths))
+        scripts, keywords = zip(*guides, strict=True)
         first_rows, rows, *_ = packing.table[:clips].T
-        self._scripts.numpy()[:clips] = guides
         self._cursors.zero_()
         cursors = Cursors(*self._cursors[:, :clips])
         cursors.row.copy_(first_rows)
         cursors.end.copy_(first_rows + rows)
         cursors.written.copy_(first_rows * vocabulary.max_repeats)
-        cursors.script.copy_(self._scripts[:clips], non_blocking=True)
+        cursors.script.copy_(upload(np.array(scripts, np.int32)))
         cursors.emitted.fill_(1)
-        self._cells[:, :clips].zero_()
-        self._states[:clips].zero_()
-        self._states[:clips, 0] = vocabulary.embedding[vocabulary.blank]
+        self._contexts.zero_()[:clips] = upload(self._scorers.load(keywords))
+        self._prediction.begin(vocabulary, clips)
         self._current[:clips] = self.encoded[first_rows]
         return range(clips)
 
-    def advance(self) -> None:
-        plan = self._plan
-        slots = plan.slots_for(self._clips)
-        steps = self._graphs.get(slots) or partial(self._steps, slots)
-        for _ in range(max(1, math.ceil(self._rows_left * plan.steps_per_row / plan.steps_per_launch))):
-            steps()
+    def advance(self, may_wait: bool) -> None:
+        self._steps.run(self._plan.slots_for(self._clips), self._plan.steps_for(self._rows_left))
         lines = self._rows * self._transducer.vocabulary.max_repeats
         self._host_cursors.copy_(self._cursors, non_blocking=True)
         self._host_records[:lines].copy_(self._records[:lines], non_blocking=True)
 
-    def look(self) -> dict[int, Tokens] | None:
+    def look(self) -> dict[int, Found] | None:
         cursors = Cursors(*self._host_cursors.numpy())
         self._rows_left = int((cursors.end - cursors.row).max())
-        return None if self._rows_left > 0 else dict(enumerate(self._tokens()))
-
-    def _steps(self, slots: int) -> None:
-        for _ in range(self._plan.steps_per_launch):
-            self._step(slots)
+        if self._rows_left > 0:
+            return None
+        records, repeats, found = self._host_records.numpy(), self._transducer.vocabulary.max_repeats, {}
+        ends, written = cursors.end[: self._clips].tolist(), cursors.written[: self._clips].tolist()
+        for slot, (first_row, after) in enumerate(zip([0, *ends], written, strict=False)):
+            found[slot] = Found(records[first_row * repeats : after].copy())
+            found[slot].tokens[:, 1] -= first_row
+        return found
 
     def _step(self, slots: int) -> None:
         """One step for the first `slots` clips. It changes nothing for a clip that has ended."""
-        transducer, kernels = self._transducer, self._backend.kernels
-        cursors, states, current = Cursors(*self._cursors[:, :slots]), self._states[:slots], self._current[:slots]
-        for layer, gates in enumerate(transducer.lstm):
-            inputs = states[:, layer : layer + 2].flatten(1)
-            kernels.lstm_cell(gates(inputs), self._cells[layer, :slots], states[:, layer + 1], cursors.emitted)
-        logits = transducer.head(transducer.join(states[:, -1], current))
-        kernels.advance(logits, transducer.vocabulary, self.encoded, cursors, self._records, states[:, 0], current)
-
-    def _tokens(self) -> list[Tokens]:
-        cursors = Cursors(*self._host_cursors.numpy()[:, : self._clips].tolist())
-        records, repeats, found = self._host_records.numpy(), self._transducer.vocabulary.max_repeats, []
-        for first_row, written in zip([0, *cursors.end], cursors.written, strict=False):
-            found.append(records[first_row * repeats : written].copy())
-            found[-1][:, 1] -= first_row
-        return found
+        vocabulary, cursors, current = (
+            self._transducer.vocabulary,
+            Cursors(*self._cursors[:, :slots]),
+            self._current[:slots],
+        )
+        logits = self._prediction.logits(self._transducer, self._backend, current, cursors.emitted)
+        if not self._scorers.is_idle:
+            of_tokens = vocabulary.allowed_only(logits, cursors.script)
+            self._scorers.steer(of_tokens, self._contexts[:slots], cursors.row < cursors.end, vocabulary.blank)
+        embedded = self._prediction.states[:slots, 0]
+        self._backend.kernels.advance(logits, vocabulary, self.encoded, cursors, self._records, embedded, current)

@@ -26,8 +26,8 @@ class Search(Protocol):
     def begin(self, packing: Packing, lengths: Sequence[int], guides: Sequence[Any]) -> Sequence[int]:
         """Take in clips of so many samples, and return their slots."""
 
-    def advance(self) -> None:
-        """Queue steps, and the copy to the host that `look` reads."""
+    def advance(self, may_wait: bool) -> None:
+        """Queue steps, and the copy to the host that `look` reads. `may_wait` says that more clips are coming."""
 
     def look(self) -> dict[int, Any] | None:
         """The results of the slots that have ended, which are then free. None asks to `advance` at once."""

@@ -27,7 +27,7 @@ class Pooling:
         self._host[: self._clips].copy_(statistics, non_blocking=True)
         return range(self._clips)
 
-    def advance(self) -> None:
+    def advance(self, may_wait: bool) -> None:
         """All is queued by `begin`."""
 
     def look(self) -> dict[int, Any]:

@@ -26,6 +26,7 @@ from earful.kernels.plan import gpu_plan
 from earful.kernels.suite import triton_kernels
 from earful.models.catalog import open_model, open_speaker_model
 from earful.models.loader import Loader
+from earful.options import EngineOptions
 
 CARDS = {
     "H100": H100,
@@ -73,7 +74,7 @@ def launch_all(model, card, precision):
             config, **{name: 1 for name in ("blocks", "encoder_blocks") if name in vars(config)}
         )
     backend = Backend(torch.device("cpu"), precision if model.has_8_bit_form else "bf16", kernels=triton_kernels())
-    network = model.network(Loader(model.weights, backend))
+    network = model.network(Loader(model.weights, backend), EngineOptions())
     geometry = network.geometry
     plan = gpu_plan(128 * card.multiprocessors, geometry)
     for rows in trial_sizes(plan):

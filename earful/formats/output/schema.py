@@ -5,18 +5,19 @@ from typing import Any
 
 import pyarrow as pa
 
-from earful.options import CallOptions
+from earful.options import EngineOptions
 
 _TIMES = [("start", pa.float64()), ("end", pa.float64())]
 
 
-def transcript_schema(options: CallOptions) -> pa.Schema:
+def transcript_schema(options: EngineOptions) -> pa.Schema:
     channel = [("channel", pa.int64())] if options.channels == "split" else []
     return _schema(
         ("language", pa.string()),
         ("text", pa.string()),
         ("words", pa.list_(pa.struct([("word", pa.string()), *_TIMES, ("confidence", pa.float64()), *channel]))),
         ("segments", pa.list_(pa.struct([*_TIMES, ("text", pa.string()), *channel]))),
+        *[("alternatives", pa.list_(pa.struct([("text", pa.string()), ("score", pa.float64())])))] * (options.beam > 1),
     )
 
 

@@ -20,7 +20,7 @@ from earful.models.campplus.finding import DEFAULT_SHA256, sha256_of
 from earful.models.campplus.speech import SHORTEST, TOO_LITTLE, sound_of, speech_of
 from earful.models.interface import Model
 from earful.models.listening import Heard, Listener, Run, Span, together
-from earful.options import CallOptions
+from earful.options import CallOptions, EngineOptions
 from earful.results import Embedding
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ class CamPlusPlus(Model[Embedding]):
     def failed(self, source_id: str, cause: object) -> Embedding:
         return Embedding(source_id, error=str(cause))
 
-    def network(self, loader: Loader) -> Network:
+    def network(self, loader: Loader, options: EngineOptions) -> Network:
         from earful.models.campplus.network import CamNetwork
 
         return CamNetwork(self.form, loader)

@@ -15,8 +15,9 @@ from earful.models.parakeet.config import Config
 from earful.models.recovery import glance, listen_closely
 from earful.models.speech import SpeechModel
 from earful.models.spelling import Speller, pieces_of
-from earful.options import CallOptions
+from earful.options import CallOptions, EngineOptions
 from earful.results import Word
+from earful.search.guidance import WordCosts
 
 if TYPE_CHECKING:
     from earful.models.interface import Network
@@ -35,7 +36,9 @@ _NONSENSE, _UNSURE = 0.45, 0.6
 class Parakeet(SpeechModel):
     # Longer pieces are a little more accurate on one speaker, and less so where speakers change.
     piece_lengths = PieceLengths(whole=40 * RATE, shortest=8 * RATE, longest=20 * RATE)
-    trial_guide = 0
+    trial_guide = (0, None)
+    keyword_reward = 1.5
+    word_costs = WordCosts(weight=0.3, word_bonus=6, unknown_word=-2, unknown_letter=-0.5)
 
     def __init__(self, files: ModelFiles, config: dict[str, Any]) -> None:
         self._config = Config.read(files, config)
@@ -50,10 +53,10 @@ class Parakeet(SpeechModel):
         self._languages.script(options.language)
 
     def listen(self, span: Span, in_haste: bool) -> Listener[list[Heard]]:
-        script = self._languages.script(span.options.language)
+        guide = self._languages.script(span.options.language), self.keywords(span.options)
         if in_haste:
-            return together([glance(piece, script) for piece in span.pieces])
-        return together([listen_closely(piece, self.speller, script, _ATTEMPTS) for piece in span.pieces])
+            return together([glance(piece, guide) for piece in span.pieces])
+        return together([listen_closely(piece, self.speller, guide, _ATTEMPTS) for piece in span.pieces])
 
     def doubts(self, words: Sequence[Word], missed_seconds: float) -> tuple[list[str], str | None]:
         """In a language that it lacks, it gives no words, or unsure nonsense."""
@@ -67,10 +70,10 @@ class Parakeet(SpeechModel):
             return [f"the model is unsure of most of the speech. {cause}"], None
         return [], None
 
-    def network(self, loader: Loader) -> Network:
+    def network(self, loader: Loader, options: EngineOptions) -> Network:
         from earful.models.parakeet.network import ParakeetNetwork
 
-        return ParakeetNetwork(self._config, loader, self.piece_lengths.whole, self._languages)
+        return ParakeetNetwork(self._config, loader, self.piece_lengths.whole, self._languages, self.guidance(options))
 
 
 def _vocabulary(tokenizer: dict[str, Any]) -> dict[str, int]:

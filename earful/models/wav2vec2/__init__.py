@@ -14,6 +14,8 @@ from earful.models.script_spelling import ScriptSpeller
 from earful.models.speech import SpeechModel
 from earful.models.spelling import SPACE, Speller, pieces_of
 from earful.models.wav2vec2.config import Config
+from earful.options import EngineOptions
+from earful.search.guidance import WordCosts
 from earful.spacing import has_unspaced
 
 if TYPE_CHECKING:
@@ -25,6 +27,8 @@ class Wav2Vec2(SpeechModel):
     """It knows the one language that it was tuned on, and does not say which, so it takes any `language`."""
 
     piece_lengths = PieceLengths(whole=40 * RATE, shortest=8 * RATE, longest=20 * RATE)
+    keyword_reward = 0.9
+    word_costs = WordCosts(weight=0.5, word_bonus=4, unknown_word=-5, unknown_letter=-1)
 
     def __init__(self, files: ModelFiles, config: dict[str, Any]) -> None:
         if not any(name.endswith("ForCTC") for name in config.get("architectures") or ["ForCTC"]):
@@ -38,15 +42,19 @@ class Wav2Vec2(SpeechModel):
         self.weights, self.files = files.weights(), files.used
 
     def listen(self, span: Span, in_haste: bool) -> Listener[list[Heard]]:
+        guide = self.keywords(span.options)
         # CTC does not skip speech, and second tries would flatter a checkpoint that is being evaluated.
         return together(
-            [glance(piece, None) if in_haste else listen_closely(piece, self.speller, None, 0) for piece in span.pieces]
+            [
+                glance(piece, guide) if in_haste else listen_closely(piece, self.speller, guide, 0)
+                for piece in span.pieces
+            ]
         )
 
-    def network(self, loader: Loader) -> Network:
+    def network(self, loader: Loader, options: EngineOptions) -> Network:
         from earful.models.wav2vec2.network import Wav2Vec2Network
 
-        return Wav2Vec2Network(self._config, self._blank, loader)
+        return Wav2Vec2Network(self._config, self._blank, loader, self.guidance(options))
 
 
 def _vocabulary(files: ModelFiles, config: dict[str, Any]) -> tuple[list[str], int]:
@@ -65,4 +73,5 @@ def _vocabulary(files: ModelFiles, config: dict[str, Any]) -> tuple[list[str], i
     if "Phoneme" in settings.get("tokenizer_class", ""):
         pieces = [piece and SPACE + piece for piece in pieces]
     pieces = [spelling.get(piece, piece.lower() if settings.get("do_lower_case") else piece) for piece in pieces]
-    return pieces, vocabulary.get(named("pad_token", "<pad>"), config["pad_token_id"])
+    blank = vocabulary.get(named("pad_token", "<pad>"), config["pad_token_id"])
+    return [piece * (number != blank) for number, piece in enumerate(pieces)], blank

@@ -12,7 +12,9 @@ from earful.kernels.waveform import Extractor
 from earful.models.loader import Loader
 from earful.models.transformer import Block, BlockNames
 from earful.models.wav2vec2.config import Config
-from earful.search.greedy_ctc import GreedyCtc
+from earful.search.ctc import CtcSearch
+from earful.search.guidance import Guidance
+from earful.search.scorers import Tables
 
 Layer = Callable[[torch.Tensor], torch.Tensor]
 
@@ -60,13 +62,14 @@ def _positional(load: Loader) -> Convolution:
 
 
 class Wav2Vec2Network:
-    def __init__(self, config: Config, blank: int, load: Loader) -> None:
+    def __init__(self, config: Config, blank: int, load: Loader, guidance: Guidance) -> None:
+        self._tables = Tables(guidance, load.backend)
         self._backend, self._tokens, self._blank = load.backend, config.tokens, blank
         self.geometry = Geometry(config.hop, stride=1, overhang=config.field - config.hop, gap=1, tile=128)
         self._extractor, self._positional = _extractor(config, load), _positional(load)
         widest = config.hop // config.strides[0] * len(self._extractor.bias)
         self.footprint = Footprint(
-            bytes_per_row=16 * widest + 24 * config.tokens, widest_row=max(widest, config.tokens)
+            bytes_per_row=16 * widest + 24 * config.tokens + 500 * guidance.beam, widest_row=max(widest, config.tokens)
         )
         name = "wav2vec2.feature_projection"
         self._project = load.normed_linear(f"{name}.layer_norm", f"{name}.projection")
@@ -100,5 +103,5 @@ class Wav2Vec2Network:
             x = block(x, packing)
         return self._head(self._norm(x))
 
-    def new_search(self, plan: Plan) -> GreedyCtc:
-        return GreedyCtc(self._backend, self._tokens, self._blank, plan.max_rows)
+    def new_search(self, plan: Plan) -> CtcSearch:
+        return CtcSearch(self._tables, self._tokens, self._blank, plan)

@@ -18,7 +18,9 @@ from earful.models.whisper.config import ROW_SAMPLES, Config
 from earful.models.whisper.hearing import Hearing, hear
 from earful.models.whisper.language_names import code_of
 from earful.models.whisper.vocabulary import Vocabulary
-from earful.options import CallOptions
+from earful.options import CallOptions, EngineOptions
+from earful.search.found import Found
+from earful.search.prompting import Prompting
 
 if TYPE_CHECKING:
     from earful.models.interface import Network
@@ -32,7 +34,7 @@ _TRIAL_PROMPT = "Earful turns speech into text. Would you like to judge the resu
 
 class Whisper(SpeechModel):
     piece_lengths = PieceLengths(whole=30 * RATE, shortest=23 * RATE, longest=30 * RATE)
-    takes_prompt = True
+    takes_prompt, widest_beam, keyword_reward = True, 16, 0.7
 
     def __init__(self, files: ModelFiles, config: dict[str, Any]) -> None:
         self._vocabulary, generation = Vocabulary(files, config), files.optional_json("generation_config.json")
@@ -72,10 +74,10 @@ class Whisper(SpeechModel):
             return together([self._listen(piece, language, span.options) for piece in span.pieces])
         return self._listen_for_language(span)
 
-    def network(self, loader: Loader) -> Network:
+    def network(self, loader: Loader, options: EngineOptions) -> Network:
         from earful.models.whisper.network import WhisperNetwork
 
-        return WhisperNetwork(self._config, self._vocabulary, loader)
+        return WhisperNetwork(self._config, self._vocabulary, loader, self.guidance(options))
 
     def _listen_for_language(self, span: Span) -> Listener[list[Heard]]:
         """The first recalled piece with enough speech settles it for all later ones, wherever the spans are cut."""
@@ -106,20 +108,22 @@ class Whisper(SpeechModel):
 
     def _hear(self, piece: Piece, language: str | None, options: CallOptions) -> Listener[Hearing]:
         wants_times = options.word_times or options.channels == "split"  # which orders its sentences by them
-        return hear(piece.samples, self._vocabulary.prompting(language, options.translate, options.prompt, wants_times))
+        return hear(piece.samples, self._prompting(language, options, wants_times))
+
+    def _prompting(self, language: str | None, options: CallOptions, wants_times: bool) -> Prompting:
+        prompting = self._vocabulary.prompting(language, options.translate, options.prompt, wants_times)
+        return prompting._replace(keywords=self.keywords(options))
 
     def _glance(self, piece: Piece, span: Span) -> Listener[Heard]:
         options, settled = span.options, (language for each in span.recalled for language in self._verdict(each))
         language = self._language(options) or next(filter(None, settled), None)
-        decoded = yield Run(
-            piece.samples, self._vocabulary.prompting(language, options.translate, options.prompt, False)
-        )
-        return self._heard(piece, Hearing(decoded.tokens, decoded.prefix))
+        decoded = yield Run(piece.samples, self._prompting(language, options, wants_times=False))
+        return self._heard(piece, Hearing(Found(decoded.tokens), decoded.prefix))
 
     def _heard(self, piece: Piece, hearing: Hearing) -> Heard:
         language = self._vocabulary.language_in(hearing.prefix) if hearing.prefix else None
         place = piece.start, len(piece.samples), piece.channel
-        return Heard(*place, hearing.tokens, hearing.missed, hearing.looped, language)
+        return Heard(*place, hearing.found.tokens, hearing.missed, hearing.looped, language, hearing.found.ranked)
 
     def _settled(self, hearing: Hearing) -> str | None:
         return self._vocabulary.language_in(hearing.prefix) if hearing.speech_seconds >= _DECIDING_SECONDS else None

@@ -11,6 +11,7 @@ from earful.audio.tones import is_tone
 from earful.kernels.tokens import NO_TOKENS, Tokens
 from earful.models.listening import SPEECH, SPEECH_FRAME, Listener, Run, Stretch, detect, runs, together
 from earful.models.whisper.config import ROW_SAMPLES
+from earful.search.found import Found, in_a_row
 from earful.search.prompting import Decoded, Prompting
 
 _LEAST_SPEECH_FRAMES = 4
@@ -24,7 +25,7 @@ _SPARSE_SECONDS, _SPARSE_TOKENS_A_SECOND = 4, 1.2
 
 
 class Hearing(NamedTuple):
-    tokens: Tokens = NO_TOKENS
+    found: Found = Found(NO_TOKENS)
     prefix: tuple[int, ...] = ()
     """The one that was used, with its language. Empty if there was no speech."""
     speech_seconds: float = 0.0
@@ -42,8 +43,8 @@ def hear(samples: Samples, prompting: Prompting) -> Listener[Hearing]:
     start = (first - _MARGIN_FRAMES) * SPEECH_FRAME if first > _IDLE_END_FRAMES else 0
     end = (last + _MARGIN_FRAMES) * SPEECH_FRAME if len(speech) - last > _IDLE_END_FRAMES else len(samples)
     hearing = yield from _hear_stretch(samples, speech, (start, end), prompting)
-    if prompting.wants_times:
-        _leave_pauses(hearing.tokens, speech)
+    for tokens in hearing.found.every_text() if prompting.wants_times else ():
+        _leave_pauses(tokens, speech)
     return hearing
 
 
@@ -65,8 +66,7 @@ def _hear_stretch(
         return Hearing()
     decoded: Decoded = yield Run(samples[start:end], prompting)
     tokens, seconds = decoded.tokens, frames * SPEECH_FRAME / RATE
-    tokens[:, 1] += start / ROW_SAMPLES
-    hearing = Hearing(tokens, decoded.prefix, seconds)
+    hearing = Hearing(Found(tokens, decoded.ranked).move(start / ROW_SAMPLES), decoded.prefix, seconds)
     is_sparse = seconds >= _SPARSE_SECONDS and len(tokens) < _SPARSE_TOKENS_A_SECOND * seconds
     if not prompting.wants_text or (decoded.is_whole and not is_sparse):
         return hearing._replace(missed=(stretch,) * (not len(tokens)))
@@ -77,8 +77,8 @@ def _hear_stretch(
     one, other = yield from together(
         [_hear_stretch(samples, speech, it, known) for it in [(start, middle), (middle, end)]]
     )
-    again = np.concatenate([one.tokens, other.tokens])
-    if decoded.is_whole and len(again) <= 1.5 * len(tokens):
+    again = in_a_row([one.found, other.found])
+    if decoded.is_whole and len(again.tokens) <= 1.5 * len(tokens):
         return hearing._replace(missed=(stretch,) * (not len(tokens)))
     return Hearing(again, decoded.prefix, seconds, one.missed + other.missed, one.looped + other.looped)
 

@@ -12,7 +12,9 @@ from earful.models.transformer import Block, BlockNames
 from earful.models.whisper.config import WINDOW_ROWS, Config
 from earful.models.whisper.decoder import CachedDecoder, DecoderWeights, slot_bytes
 from earful.models.whisper.vocabulary import Vocabulary
-from earful.search import greedy_attention
+from earful.search import attention
+from earful.search.guidance import Guidance
+from earful.search.scorers import Tables
 
 GEOMETRY = Geometry(hop=160, stride=2, window=2 * WINDOW_ROWS, tile=128)
 
@@ -55,26 +57,28 @@ class Encoder:
 class WhisperNetwork:
     geometry = GEOMETRY
 
-    def __init__(self, config: Config, vocabulary: Vocabulary, load: Loader) -> None:
-        self._config, self._backend = config, load.backend
+    def __init__(self, config: Config, vocabulary: Vocabulary, load: Loader, guidance: Guidance) -> None:
+        self._config, self._backend, self._tables = config, load.backend, Tables(guidance, load.backend)
         self._bank = filter_bank(config.mels, load.backend.device)
         self._encoder, self._decoder = Encoder(config, load), DecoderWeights(config, load)
-        self._vocabulary = greedy_attention.Vocabulary(
+        self._vocabulary = attention.Vocabulary(
             vocabulary.start, vocabulary.end, _bans(vocabulary).to(load.backend.device)
         )
-        self._slot_bytes = slot_bytes(config, load.backend)
+        self._slot_bytes = slot_bytes(config, load.backend, guidance.beam)
         caches = 3 * self._slots(100) * self._slot_bytes // (100 * WINDOW_ROWS)
         self.footprint = Footprint(bytes_per_row=80 * config.width + caches, widest_row=4 * config.width)
 
     def encode(self, samples: torch.Tensor, packing: Packing) -> torch.Tensor:
         return self._encoder(self._backend.kernels.log_mel(samples, self._bank, packing), packing)
 
-    def new_search(self, plan: Plan) -> greedy_attention.GreedyAttention:
+    def new_search(self, plan: Plan) -> attention.AttentionSearch:
         config, backend = self._config, self._backend
-        decoder = CachedDecoder(config, self._decoder, backend, self._slots(plan.max_rows // WINDOW_ROWS))
+        decoder = CachedDecoder(
+            config, self._decoder, backend, self._slots(plan.max_rows // WINDOW_ROWS), self._tables.guidance.beam
+        )
         # Fewer steps between clips make larger batches, and keep a text that is under way waiting longer.
         patience = 6 * config.encoder_blocks // config.decoder_blocks
-        return greedy_attention.GreedyAttention(decoder, self._vocabulary, backend, plan, config.width, patience)
+        return attention.AttentionSearch(decoder, self._vocabulary, self._tables, plan, config.width, patience)
 
     def _slots(self, windows: int) -> int:
         wanted = max(_SLOTS_PER_WINDOW * windows, _FEW_SLOTS)

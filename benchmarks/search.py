@@ -1,0 +1,272 @@
+"""Beam search, language models and keywords.
+
+Speakers are what a file's name has before its first dash. Defaults were chosen on every other speaker, in
+sorted order, and this reports on the rest. `ctc` and `scores` need pip install kenlm pygtrie, and pyctcdecode
+with --no-deps.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+from statistics import median
+from unittest.mock import patch
+
+import jiwer
+import numpy as np
+import torch
+
+from benchmarks.accuracy import difference_interval
+from benchmarks.corpus import Corpus, new_parser, print_table, read_corpus
+from earful import Engine
+from earful.models.catalog import open_model
+from earful.options import DEFAULT_MODEL
+from earful.scoring.normalize import normalizer
+from earful.search.ngram.lexicon import words_of
+from earful.search.ngram.store import load_language_model
+from earful.search.ngram.training import Corpus as Text
+
+WAV2VEC2 = "facebook/wav2vec2-base-960h"
+_COMMON_WORDS = 3000
+
+
+def half_of(corpus: Corpus, tuning: bool) -> Corpus:
+    speakers = [path.stem.partition("-")[0] for path in corpus.paths]
+    wanted = set(sorted(set(speakers))[not tuning :: 2])
+    rows = [row for speaker, row in zip(speakers, zip(*corpus, strict=True), strict=True) if speaker in wanted]
+    return Corpus(*map(list, zip(*rows, strict=True)))
+
+
+def texts_of(engine: Engine, clips: list[np.ndarray], **settings: object) -> list[str]:
+    return [result.text for result in engine.transcribe(clips, **settings)]
+
+
+def marks(texts: list[str]) -> tuple[int, int]:
+    """Capitals, and punctuation marks."""
+    return sum(map(str.isupper, " ".join(texts))), sum(letter in ".,?!;:" for letter in " ".join(texts))
+
+
+def accuracy(corpus: Corpus, model: str, lm: Path) -> None:
+    rows, greedy = [], None
+    for name, settings in {
+        "Greedy": {},
+        "With the model": {"lm": lm},
+        "Beam 4": {"beam": 4},
+        "Both": {"beam": 4, "lm": lm},
+    }.items():
+        with Engine(model, **settings) as engine:
+            texts = texts_of(engine, corpus.clips)
+        errors, words = corpus.errors(texts)
+        greedy = errors if greedy is None else greedy
+        interval = "{:+.2f} to {:+.2f}".format(*difference_interval(errors, greedy, words))
+        rows.append([name, f"{corpus.wer(texts):.2f}", interval, *map(str, marks(texts))])
+    print_table(["Search", "WER %", "Against greedy (95%)", "Capitals", "Punctuation marks"], rows)
+
+
+def rare_words(corpus: Corpus, text: Path) -> list[str]:
+    """Those of the references that are not among the text's commonest."""
+    normalize = normalizer("en")
+    common = {word for word, _ in Counter(normalize(text.read_text("utf-8")).split()).most_common(_COMMON_WORDS)}
+    written = set(words_of(" ".join(corpus.references)))  # not the normaliser's own spellings
+    return sorted({word for each in corpus.references for word in normalize(each).split()} & written - common)
+
+
+def wrong_words(reference: str, text: str) -> tuple[list[str], int, int]:
+    """The reference's words that the text lacks, the words that it adds, and the reference's length."""
+    found = jiwer.process_words(normalizer("en")(reference), normalizer("en")(text))
+    wrong = [run for run in found.alignments[0] if run.type in ("substitute", "delete")]
+    words = found.references[0]
+    return [word for run in wrong for word in words[run.ref_start_idx : run.ref_end_idx]], found.insertions, len(words)
+
+
+def keyword_lists(corpus: Corpus, greedy: list[str], rare: list[str]) -> tuple[list[set[str]], list[list[str]]]:
+    """Each clip's rare words that greedy gets wrong, and a list of 100 with them and others that it lacks."""
+    random, missed, lists = np.random.default_rng(0), [], []
+    for reference, text in zip(corpus.references, greedy, strict=True):
+        missed.append(set(wrong_words(reference, text)[0]).intersection(rare))
+        others = sorted(set(rare) - set(words_of(reference)))
+        lists.append([*sorted(missed[-1]), *random.choice(others, 100 - len(missed[-1]), replace=False).tolist()])
+    return missed, lists
+
+
+def recall(corpus: Corpus, missed: list[set[str]], texts: list[str]) -> tuple[int, float]:
+    """How many of those words are wrong, and the WER on all others."""
+    still = others = words = 0
+    for reference, wanted, text in zip(corpus.references, missed, texts, strict=True):
+        wrong, added, length = wrong_words(reference, text)
+        own = sum(word in wanted for word in wrong)
+        still, others, words = still + own, others + len(wrong) - own + added, words + length - len(wanted)
+    return still, 100 * others / words
+
+
+def with_lists(engine: Engine, clips: list[np.ndarray], lists: list[list[str]], **settings: object) -> list[str]:
+    with ThreadPoolExecutor(64) as callers:
+        return list(callers.map(lambda clip, it: engine.transcribe(clip, keywords=it, **settings).text, clips, lists))
+
+
+def keywords(corpus: Corpus, model: str, text: Path) -> None:
+    with Engine(model) as plain, Engine(model, beam=4) as beam:
+        greedy = texts_of(plain, corpus.clips)
+        missed, lists = keyword_lists(corpus, greedy, rare_words(corpus, text))
+        runs = {"Greedy, none": greedy, "Greedy": with_lists(plain, corpus.clips, lists)}
+        runs["Beam 4"] = with_lists(beam, corpus.clips, lists)
+    scored = {name: recall(corpus, missed, texts) for name, texts in runs.items()}
+    wrong = scored["Greedy, none"][0]
+    rows = [[name, f"{100 * (1 - still / wrong):.0f}", f"{others:.2f}"] for name, (still, others) in scored.items()]
+    print_table(["100 keywords", f"Of {wrong} rare words, % recovered", "WER % on the others"], rows)
+
+
+def speed(corpus: Corpus, model: str, lm: Path, text: Path) -> None:
+    thousand = sorted({word for word in words_of(text.read_text("utf-8")) if len(word) > 6})[::3][:1000]
+    plain, beam = Engine(model), Engine(model, beam=4, lm=lm if open_model(model).word_costs else None)
+    runs = {
+        "Greedy": partial(texts_of, plain),
+        "Greedy, 1,000 keywords": partial(texts_of, plain, keywords=thousand),
+        "Beam 4, with the model if it takes one": partial(texts_of, beam),
+    }
+    rounds = [[timed(run, corpus.clips)[0] for run in runs.values()] for _ in range(4)][1:]
+    rows = [
+        [
+            name,
+            f"{median(corpus.seconds / it[n] for it in rounds):,.1f}",
+            f"{median(100 * it[0] / it[n] for it in rounds):.0f}",
+        ]
+        for n, name in enumerate(runs)
+    ]
+    print_table(["Search", "Times real time", "% of greedy"], rows)
+
+
+def timed(work, *arguments):
+    started = time.perf_counter()
+    result = work(*arguments)
+    return time.perf_counter() - started, result
+
+
+def remembering(network_class: type) -> tuple[dict[bytes, torch.Tensor], object]:
+    """A patch under which a network encodes each clip only once, so that the rest is its search."""
+    encode, known = network_class.encode, {}
+
+    def from_memory(network, samples, packing):
+        clips = {
+            samples[it.first_sample :][: it.samples : 50].numpy().tobytes(): it for it in packing.clips if it.steps
+        }
+        if not clips.keys() <= known.keys():
+            rows = encode(network, samples, packing)
+            known.update((key, rows[clip.first_row :][: clip.rows]) for key, clip in clips.items())
+        keys = [samples[it.first_sample :][: it.samples : 50].numpy().tobytes() for it in packing.clips if it.steps]
+        rows = torch.cat([known[key] for key in keys])
+        return torch.nn.functional.pad(rows, (0, 0, 0, packing.rows - len(rows)))
+
+    return known, patch.object(network_class, "encode", from_memory)
+
+
+def ctc(corpus: Corpus, lm: Path, beams: list[int]) -> None:
+    """Both search the same logits on all cores. Earful's time is of whole calls, less only the network."""
+    from pyctcdecode import build_ctcdecoder
+
+    from earful.models.wav2vec2.network import Wav2Vec2Network
+
+    known, memory = remembering(Wav2Vec2Network)
+    labels = [
+        token.decode().lower() or f"<{n}>" * bool(n)
+        for n, token in enumerate(open_model(WAV2VEC2).speller.token_bytes())
+    ]
+    peer = build_ctcdecoder(labels, str(lm))
+    with memory, get_context("fork").Pool() as pool:
+        rows = [["Greedy", "", f"{corpus.wer(texts_of(Engine(WAV2VEC2, device='cpu'), corpus.clips)):.2f}", "", ""]]
+        logits = [known[key][:-1].numpy() if (key := clip[::50].tobytes()) in known else None for clip in corpus.clips]
+        corpus = Corpus(
+            *map(
+                list,
+                zip(
+                    *(row for row, it in zip(zip(*corpus, strict=True), logits, strict=True) if it is not None),
+                    strict=True,
+                ),
+            )
+        )
+        logits = [each for each in logits if each is not None]
+        for beam in beams:
+            engine = Engine(WAV2VEC2, device="cpu", beam=beam, lm=lm)
+            rivals = {
+                "pyctcdecode": partial(peer.decode_batch, pool, logits, beam),
+                "Earful": partial(texts_of, engine, corpus.clips),
+            }
+            rounds = [[timed(run) for run in rivals.values()] for _ in range(3)]
+            for n, name in enumerate(rivals):
+                took, ratio = median(it[n][0] for it in rounds), median(it[0][0] / it[n][0] for it in rounds)
+                rows.append([name, str(beam), f"{corpus.wer(rounds[0][n][1]):.2f}", f"{took:.2f}", f"{ratio:.1f}"])
+    print(f"{len(corpus.clips)} clips, {corpus.seconds:.0f} s")
+    print_table(["Search", "Beam", "WER %", "Seconds", "Against the peer"], rows)
+
+
+def scores(corpus: Corpus, lm: Path) -> None:
+    import kenlm
+
+    from earful.search.automaton import Automaton
+    from earful.search.ngram.arpa import read_arpa
+    from earful.search.scorers import follow
+
+    grammar = load_language_model(str(lm), open_model(WAV2VEC2).letters).grammar
+    numbers = {word.decode(): number for number, word in enumerate(read_arpa(lm).words)}
+    automaton, peer, differences = Automaton(*map(torch.from_numpy, grammar.automaton)), kenlm.Model(str(lm)), []
+    for words in map(words_of, corpus.references):
+        state = torch.tensor([grammar.start])
+        for word, (expected, *_) in zip([*words, "</s>"], peer.full_scores(" ".join(words)), strict=True):
+            weight, (state,) = follow(
+                automaton, grammar.words, state, torch.tensor([[numbers.get(word, grammar.unknown)]])
+            )
+            differences.append(abs(float(weight) / np.log(10) - expected))
+    print(
+        f"{len(differences):,} words: the largest difference from KenLM's log10 probability is {max(differences):.1e}"
+    )
+
+
+def load() -> None:
+    """Of made-up words in Zipf's proportions, each time in a new process."""
+    random = np.random.default_rng(0)
+    words = ["".join(random.choice(list("etaoinshrdlucmfwypvbgk"), random.integers(3, 11))) for _ in range(200_000)]
+    shares = 1 / np.arange(1, len(words) + 1)
+    drawn = random.choice(len(words), (145_000, 20), p=shares / shares.sum()).tolist()
+    script = (
+        "import sys, time; from earful.models.catalog import *; from earful.search.ngram.store import *; "
+        "letters = open_model(DEFAULT_MODEL).letters; started = time.time(); "
+        "load_language_model(sys.argv[1], letters); print(f'{time.time() - started:.1f}')"
+    )
+    with tempfile.TemporaryDirectory() as folder, patch.dict("os.environ", EARFUL_CACHE=folder):
+        with open(path := f"{folder}/large.arpa", "w") as file:
+            count = Text([words[number] for number in line] for line in drawn).write_arpa(3, file)
+        times = [subprocess.check_output([sys.executable, "-c", script, path], text=True).strip() for _ in range(2)]
+    print(f"{count:,} n-grams: {times[0]} s at first, then {times[1]} s")
+
+
+def main() -> None:
+    parser = new_parser(__doc__)
+    parser.add_argument("text", type=Path, help="for the language model, and to tell rare words")
+    parser.add_argument("parts", nargs="+", choices=["accuracy", "keywords", "speed", "ctc", "scores", "load"])
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--beams", type=int, nargs="+", default=[16, 100], help="for ctc")
+    parser.add_argument("--repeat", type=int, default=1, help="for speed, which takes all speakers")
+    arguments = parser.parse_args()
+    whole, text, model = read_corpus(arguments.manifest, arguments.repeat), arguments.text, arguments.model
+    half = half_of(whole, tuning=False)
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([sys.executable, "-m", "earful", "lm", text, lm := Path(folder, "text.arpa")], check=True)
+        parts = {
+            "accuracy": partial(accuracy, half, model, lm),
+            "keywords": partial(keywords, half, model, text),
+            "speed": partial(speed, whole, model, lm, text),
+            "ctc": partial(ctc, half, lm, arguments.beams),
+            "scores": partial(scores, whole, lm),
+            "load": load,
+        }
+        for part in arguments.parts:
+            parts[part]()
+
+
+if __name__ == "__main__":
+    main()

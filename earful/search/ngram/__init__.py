@@ -1,0 +1,1 @@
+"""N-gram models of words: reading and making ARPA files, and fitting one to a speech model's tokens."""
