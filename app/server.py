@@ -95,7 +95,7 @@ def _start(
         choice.open().check_loading(choice.options_of(options))
     if private and modes.has_haproxy():
         runtime_env = {"worker_process_setup_hook": "app.confinement.confine"} | (runtime_env or {})
-    ray_cluster.connect(address, namespace="serve", runtime_env=runtime_env, **settings)
+    ray_cluster.connect(not private, address, namespace="serve", runtime_env=runtime_env, **settings)
     if _get_global_client(raise_if_no_controller_running=False) is None:
         try:
             _start_serve(options, private)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 import av
 import numpy as np
@@ -16,20 +17,29 @@ from earful.audio.decode import decode
 from earful.audio.samples import RATE
 from earful.audio.sources import Reading
 
-FORMATS = [
-    ("FLAC, 16 kHz mono", "flac", "flac", RATE, "mono"),
-    ("FLAC, 44.1 kHz stereo", "flac", "flac", 44_100, "stereo"),
-    ("MP3, 48 kHz mono", "mp3", "libmp3lame", 48_000, "mono"),
-    ("Opus, 48 kHz mono", "opus", "libopus", 48_000, "mono"),
-    ("M4A, 44.1 kHz stereo", "m4a", "aac", 44_100, "stereo"),
-]
+
+class Format(NamedTuple):
+    name: str
+    codec: str
+    rate: int
+    layout: str
 
 
-def write(path: Path, samples: np.ndarray, codec: str, rate: int, layout: str) -> None:
+FORMATS = {
+    "flac": Format("FLAC, 16 kHz mono", "flac", RATE, "mono"),
+    "flac44": Format("FLAC, 44.1 kHz stereo", "flac", 44_100, "stereo"),
+    "wav": Format("WAV, 44.1 kHz stereo", "pcm_s16le", 44_100, "stereo"),
+    "mp3": Format("MP3, 48 kHz mono", "libmp3lame", 48_000, "mono"),
+    "opus": Format("Opus, 48 kHz mono", "libopus", 48_000, "mono"),
+    "m4a": Format("M4A, 44.1 kHz stereo", "aac", 44_100, "stereo"),
+}
+
+
+def write(path: Path, samples: np.ndarray, format: Format) -> None:
     with av.open(str(path), "w") as output:
-        stream = output.add_stream(codec, rate, layout=layout)
-        frame = av.AudioFrame.from_ndarray(soxr.resample(samples, RATE, rate)[None], "flt", "mono")
-        frame.sample_rate = rate
+        stream = output.add_stream(format.codec, format.rate, layout=format.layout)
+        frame = av.AudioFrame.from_ndarray(soxr.resample(samples, RATE, format.rate)[None], "flt", "mono")
+        frame.sample_rate = format.rate
         output.mux([*stream.encode(frame), *stream.encode()])
 
 
@@ -59,11 +69,11 @@ def seconds_for(read: Callable[[Path], object], path: Path) -> float:
 def main() -> None:
     speech, rows = np.concatenate(read_corpus(new_parser(__doc__).parse_args().manifest).clips), []
     with tempfile.TemporaryDirectory() as folder:
-        for name, extension, *encoding in FORMATS:
-            rows.append([name])
+        for key, format in FORMATS.items():
+            rows.append([format.name])
             for length, runs in ((7, 41), (600, 3)):
-                write(path := Path(folder, f"clip.{extension}"), np.resize(speech, length * RATE), *encoding)
-                readers = [by_earful, by_pyav] + [by_soundfile] * (extension != "m4a")
+                write(path := Path(folder, f"clip.{key[:4]}"), np.resize(speech, length * RATE), format)
+                readers = [by_earful, by_pyav] + [by_soundfile] * (key != "m4a")
                 ours, *bare = map(
                     median, zip(*([seconds_for(read, path) for read in readers] for _ in range(runs)), strict=True)
                 )

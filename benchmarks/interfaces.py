@@ -1,66 +1,157 @@
-"""The same files through each interface, beside the library in the same run."""
+"""A small and a large set of files through one interface, or through a peer."""
 
-import json
+import asyncio
+import os
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
+from subprocess import PIPE
+from typing import Any, NamedTuple
 
 import pyarrow.dataset
+import soundfile
 
-from benchmarks.corpus import new_parser, print_table, read_corpus
-from benchmarks.load import running_server
-from earful import Engine
+from benchmarks.live import at_full_speed
+from benchmarks.load import Server
+from benchmarks.memory import Peak
+from benchmarks.systems import Runnable
+from earful.audio.samples import RATE
+from earful.options import Task
 
-_EARFUL = [sys.executable, "-m", "earful"]
-
-
-def command_line(files: list[Path]) -> list[str]:
-    lines = subprocess.check_output([*_EARFUL, "transcribe", "--format", "json", *files]).splitlines()
-    return [json.loads(line)["text"] for line in lines]
-
-
-def bulk(files: list[Path]) -> list[str]:
-    with tempfile.TemporaryDirectory() as output:
-        subprocess.run([*_EARFUL, "bulk", files[0].parent, output], check=True, capture_output=True)
-        return pyarrow.dataset.dataset(output).to_table().sort_by("id")["text"].to_pylist()
+Settings = dict[str, Any]
+Texts = Callable[[list[Path]], list[str]]
+"""An embedding's text is empty."""
 
 
-def main() -> None:
-    parser = new_parser(__doc__)
-    parser.add_argument("--repeat", type=int, default=1)
-    parser.add_argument("--clients", type=int, default=16)
-    arguments = parser.parse_args()
-    corpus, results = read_corpus(arguments.manifest, arguments.repeat), {}
-    with tempfile.TemporaryDirectory() as folder:
-        files = [Path(folder, f"{number:08}{path.suffix}") for number, path in enumerate(corpus.paths)]
-        for file, path in zip(files, corpus.paths, strict=True):
-            file.symlink_to(path)
+class Files(NamedTuple):
+    """All that a folder holds, in the order of their names."""
 
-        def measure(name: str, transcribe: Callable[[list[Path]], list[str]]) -> None:
-            started = time.perf_counter()
-            results[name] = transcribe(files), time.perf_counter() - started
-
-        with Engine() as engine:
-            engine.transcribe(files[:8])
-            measure("`Engine.transcribe`, loaded", lambda files: [result.text for result in engine.transcribe(files)])
-        measure("`earful transcribe`, whole command", command_line)
-        with running_server() as server:
-            server.load(files[:8], 8)
-            measure(
-                f"HTTP, {arguments.clients} clients, started", lambda files: server.load(files, arguments.clients).texts
-            )
-        measure("`earful bulk`, whole command", bulk)
-    expected = next(iter(results.values()))[0]
-    rows = [
-        [name, f"{seconds:.1f}", f"{corpus.seconds / seconds:,.1f}", str(sum(map(str.__ne__, texts, expected)))]
-        for name, (texts, seconds) in results.items()
-    ]
-    print(f"{len(files)} files, {corpus.seconds:.0f} s")
-    print_table(["Interface", "Seconds", "Times real time", "Texts unlike the library's"], rows)
+    paths: list[Path]
+    seconds: float
 
 
-if __name__ == "__main__":
-    main()
+class Measured(NamedTuple):
+    start_seconds: float
+    small_seconds: float
+    large_seconds: float
+    peak_bytes: int
+    texts: list[str]
+    """Of the large set."""
+
+
+def flags_of(settings: Settings) -> list[str]:
+    return [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+
+
+def library(task: Task, settings: Settings) -> tuple[str, Texts]:
+    from earful import Engine
+
+    engine = Engine(task=task, **settings)
+    if task == "embed":
+        return "Library", lambda paths: ["" for _ in engine.embed(paths)]
+    return "Library", lambda paths: [result.text for result in engine.transcribe(paths, word_times=False)]
+
+
+def from_files(peer: Callable[..., tuple[str, Runnable]], *arguments: object) -> tuple[str, Texts]:
+    name, run = peer(*arguments)
+
+    def texts(paths: list[Path]) -> list[str]:
+        results = run([soundfile.read(path, dtype="float32")[0] for path in paths])
+        return [result if isinstance(result, str) else "" for result in results]
+
+    return name, texts
+
+
+_texts: Texts
+
+
+def _load(system: Callable[..., tuple[str, Texts]], *arguments: object) -> tuple[str, int]:
+    global _texts
+    name, _texts = system(*arguments)
+    return name, os.getpid()
+
+
+def _run(paths: list[Path]) -> list[str]:
+    return _texts(paths)
+
+
+def in_a_process(small: Files, large: Files, *system: object) -> tuple[str, Measured]:
+    """`library` or `from_files`, with its arguments."""
+    started = time.perf_counter()
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        name, pid = process.submit(_load, *system).result()
+        start = time.perf_counter() - started
+        return name, _once_started(lambda paths: process.submit(_run, paths).result(), start, pid, small, large)
+
+
+def http(server: Server, clients: int, task: Task, small: Files, large: Files) -> Measured:
+    send = partial(server.load, clients=clients, route="embeddings" if task == "embed" else "transcriptions")
+    return _once_started(lambda paths: send(paths).texts, server.start_seconds, server.process.pid, small, large)
+
+
+def live(server: Server, clients: int, small: Files, large: Files) -> Measured:
+    """Each file is a call, in frames of 250 ms that go as fast as they are answered."""
+
+    async def calls(paths: list[Path]) -> list[str]:
+        places = asyncio.Semaphore(clients)
+
+        async def call(path: Path) -> str:
+            async with places:
+                pcm = soundfile.read(path, dtype="int16")[0].tobytes()
+                return " ".join(word["word"] for word in await at_full_speed(server.port, pcm, RATE, RATE // 2))
+
+        return await asyncio.gather(*map(call, paths))
+
+    return _once_started(lambda it: asyncio.run(calls(it)), server.start_seconds, server.process.pid, small, large)
+
+
+def command_line(task: Task, settings: Settings, small: Files, large: Files) -> Measured:
+    def run(files: Files) -> tuple[float, int, list[str]]:
+        seconds, peak, output = _command(task, *files.paths, *flags_of(settings))
+        lines = [""] * len(files.paths) if task == "embed" else output.splitlines()
+        return seconds, peak, [line.rpartition("\t")[2] for line in lines]
+
+    return _whole_commands(run, small, large)
+
+
+def bulk(task: Task, settings: Settings, small: Files, large: Files) -> Measured:
+    def run(files: Files) -> tuple[float, int, list[str]]:
+        with tempfile.TemporaryDirectory() as output:
+            seconds, peak, _ = _command("bulk", files.paths[0].parent, output, f"--task={task}", *flags_of(settings))
+            rows = pyarrow.dataset.dataset(output).to_table().sort_by("id").to_pylist()
+        return seconds, peak, [row.get("text") or "" for row in rows]
+
+    return _whole_commands(run, small, large)
+
+
+def _once_started(texts_of: Texts, start: float, pid: int, small: Files, large: Files) -> Measured:
+    with Peak(pid) as peak:
+        texts_of(small.paths)
+        marks = [time.perf_counter()]
+        for files in (small, large):
+            texts = texts_of(files.paths)
+            marks.append(time.perf_counter())
+    return Measured(start, marks[1] - marks[0], marks[2] - marks[1], peak.bytes, texts)
+
+
+def _whole_commands(run: Callable[[Files], tuple[float, int, list[str]]], small: Files, large: Files) -> Measured:
+    """The start-up is what the two times leave for no audio at all."""
+    (short, low, _), (long, high, texts) = run(small), run(large)
+    start = short - max(long - short, 0) * small.seconds / (large.seconds - small.seconds)
+    return Measured(start, short, long, max(low, high), texts)
+
+
+def _command(*arguments: object) -> tuple[float, int, str]:
+    started, command = time.perf_counter(), [sys.executable, "-m", "earful", *map(str, arguments)]
+    with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, encoding="utf-8") as child, Peak(child.pid) as peak:
+        output, messages = child.communicate()
+        seconds = time.perf_counter() - started
+    if child.returncode:
+        raise SystemExit(messages)
+    return seconds, peak.bytes, output

@@ -19,7 +19,7 @@ import soundfile
 import soxr
 from websockets.asyncio.client import connect
 
-from benchmarks.corpus import print_table
+from benchmarks.corpus import print_table, with_noise
 from benchmarks.load import Server, running_server
 from earful import Engine
 from earful.audio.samples import RATE
@@ -31,9 +31,7 @@ Rows = list[list[str]]
 
 
 def read_pcm(path: Path, rate: int = RATE, noise_db: float | None = None) -> np.ndarray:
-    samples = soxr.resample(soundfile.read(path, dtype="float32")[0], RATE, rate)
-    if noise_db is not None:
-        samples += np.random.default_rng(0).normal(0, samples.std() * 10 ** (-noise_db / 20), len(samples))
+    samples = with_noise(soxr.resample(soundfile.read(path, dtype="float32")[0], RATE, rate), noise_db)
     return (samples * 2**15).round().clip(-(2**15), 2**15 - 1).astype(np.int16)
 
 

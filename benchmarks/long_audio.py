@@ -26,9 +26,9 @@ def zeros(seconds: float) -> np.ndarray:
 class Chapters:
     """Long recordings, and what the engine makes of their sentences one by one."""
 
-    def __init__(self, folder: Path, engine: Engine) -> None:
+    def __init__(self, tables: list[Path], engine: Engine) -> None:
         clips, references, self.alone = [], [], []
-        for table in (tables := sorted(folder.glob("*.tsv"))):
+        for table in tables:
             rows = list(csv.DictReader(table.read_text().splitlines(), delimiter="\t"))
             clips.append(soundfile.read(table.with_suffix(".flac"), dtype="float32")[0])
             references.append(" ".join(row["text"] for row in rows))
@@ -91,7 +91,7 @@ def long_rows(engine: Engine, chapters: Chapters, brief: bool) -> list[list[str]
 
 
 def padded_rows(engine: Engine, corpus: Corpus) -> list[list[str]]:
-    short = Corpus(*map(list, zip(*(row for row in zip(*corpus, strict=True) if len(row[1]) < 3 * RATE), strict=True)))
+    short = corpus.only(number for number, clip in enumerate(corpus.clips) if len(clip) < 3 * RATE)
     rows = []
     for pad in (0, 0.4, 3):
         results = engine.transcribe([np.concatenate([zeros(pad), clip, zeros(pad)]) for clip in short.clips])
@@ -107,7 +107,7 @@ def main() -> None:
     parser.add_argument("--brief", action="store_true", help="only the recordings as they are")
     arguments = parser.parse_args()
     engine = Engine(arguments.model)
-    chapters = Chapters(arguments.folder, engine)
+    chapters = Chapters(sorted(arguments.folder.glob("*.tsv")), engine)
     print(f"{chapters.corpus.seconds:.0f} s; sentence by sentence, WER is {chapters.sentence_wer:.2f}%")
     header = ["Recordings", "WER %", "Above sentences", "Longest run missing", "Starts within 0.16 s, %", "Ends, %"]
     print_table(header, long_rows(engine, chapters, arguments.brief))

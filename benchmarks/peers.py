@@ -9,13 +9,17 @@ import numpy as np
 from benchmarks.systems import Runnable, in_sorted_batches
 from earful.audio.samples import RATE
 from earful.machine import cache_folder, usable_cores
+from earful.models.campplus.finding import find_checkpoint
 
 
-def transformers(name: str, dtype: str, batch_size: int | None = None) -> tuple[str, Runnable]:
+def transformers(name: str, dtype: str | None = None, batch_size: int | None = None) -> tuple[str, Runnable]:
     """In batches of clips sorted by length. On a CPU, wav2vec2 is fastest clip by clip."""
     import torch
     import transformers as library
 
+    from earful.kernels.onednn import has_bf16
+
+    dtype = dtype or ("bfloat16" if torch.cuda.is_available() or has_bf16() else "float32")
     library.logging.disable_progress_bar()
     library.logging.set_verbosity_error()
     warnings.filterwarnings("ignore", "Using the model-agnostic default")
@@ -39,7 +43,7 @@ def transformers(name: str, dtype: str, batch_size: int | None = None) -> tuple[
     return f"transformers {dtype}, batch {size}", partial(in_sorted_batches, transcribe, size)
 
 
-def faster_whisper(name: str, batch_size: int) -> tuple[str, Runnable]:
+def faster_whisper(name: str, batch_size: int = 8) -> tuple[str, Runnable]:
     """Greedy, in English, with no timestamps (pip install faster-whisper). Clips are cut at 30 s."""
     from ctranslate2.converters import TransformersConverter
     from faster_whisper import BatchedInferencePipeline, WhisperModel
@@ -62,3 +66,24 @@ def faster_whisper(name: str, batch_size: int) -> tuple[str, Runnable]:
         return texts
 
     return f"faster-whisper int8, batch {batch_size}", partial(in_sorted_batches, transcribe, batch_size)
+
+
+def speakerlab(model: str, may_batch: bool = True) -> tuple[str, Runnable]:
+    """Clip by clip, which alone is right. On a GPU it is timed at its fastest, in sorted and padded batches."""
+    import torch
+    from speakerlab.models.campplus.DTDNN import CAMPPlus
+    from speakerlab.process.processor import FBank
+
+    weights, bank = torch.load(find_checkpoint(model), "cpu", weights_only=True), FBank(80, RATE, mean_nor=True)
+    network = CAMPPlus(80, len(weights["xvector.dense.linear.weight"])).eval().requires_grad_(False)
+    network.load_state_dict(weights)
+    batched = may_batch and torch.cuda.is_available()
+    device, dtype = ("cuda", torch.bfloat16) if batched else ("cpu", torch.float32)
+    network.to(device, dtype)
+
+    def embed(clips: list[np.ndarray]) -> list[np.ndarray]:
+        features = [bank(torch.from_numpy(clip).to(device)) for clip in clips]
+        return list(network(torch.nn.utils.rnn.pad_sequence(features, True).to(dtype)).float().cpu().numpy())
+
+    name = "speakerlab bf16, padded batches" if batched else "speakerlab fp32, clip by clip"
+    return name, partial(in_sorted_batches, embed, 128 if batched else 1)

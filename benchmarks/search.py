@@ -1,18 +1,15 @@
 """Beam search, language models and keywords.
 
-Speakers are what a file's name has before its first dash. Defaults were chosen on every other speaker, in
-sorted order, and this reports on the rest. `ctc` and `scores` need pip install kenlm pygtrie, and pyctcdecode
-with --no-deps.
+`accuracy` and `keywords` are on the speakers that no default was chosen on.
 """
 
 import subprocess
 import sys
 import tempfile
-import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 from unittest.mock import patch
@@ -22,24 +19,17 @@ import numpy as np
 import torch
 
 from benchmarks.accuracy import difference_interval
-from benchmarks.corpus import Corpus, new_parser, print_table, read_corpus
+from benchmarks.corpus import Corpus, half_of, new_parser, print_table, read_corpus, timed
+from benchmarks.remembering import remembering
 from earful import Engine
 from earful.models.catalog import open_model
+from earful.models.parakeet.network import ParakeetNetwork
 from earful.options import DEFAULT_MODEL
 from earful.scoring.normalize import normalizer
 from earful.search.ngram.lexicon import words_of
-from earful.search.ngram.store import load_language_model
 from earful.search.ngram.training import Corpus as Text
 
-WAV2VEC2 = "facebook/wav2vec2-base-960h"
 _COMMON_WORDS = 3000
-
-
-def half_of(corpus: Corpus, tuning: bool) -> Corpus:
-    speakers = [path.stem.partition("-")[0] for path in corpus.paths]
-    wanted = set(sorted(set(speakers))[not tuning :: 2])
-    rows = [row for speaker, row in zip(speakers, zip(*corpus, strict=True), strict=True) if speaker in wanted]
-    return Corpus(*map(list, zip(*rows, strict=True)))
 
 
 def texts_of(engine: Engine, clips: list[np.ndarray], **settings: object) -> list[str]:
@@ -141,91 +131,6 @@ def speed(corpus: Corpus, model: str, lm: Path, text: Path) -> None:
     print_table(["Search", "Times real time", "% of greedy"], rows)
 
 
-def timed(work, *arguments):
-    started = time.perf_counter()
-    result = work(*arguments)
-    return time.perf_counter() - started, result
-
-
-def remembering(network_class: type) -> tuple[dict[bytes, torch.Tensor], object]:
-    """A patch under which a network encodes each clip only once, so that the rest is its search."""
-    encode, known = network_class.encode, {}
-
-    def from_memory(network, samples, packing):
-        clips = {
-            samples[it.first_sample :][: it.samples : 50].numpy().tobytes(): it for it in packing.clips if it.steps
-        }
-        if not clips.keys() <= known.keys():
-            rows = encode(network, samples, packing)
-            known.update((key, rows[clip.first_row :][: clip.rows]) for key, clip in clips.items())
-        keys = [samples[it.first_sample :][: it.samples : 50].numpy().tobytes() for it in packing.clips if it.steps]
-        rows = torch.cat([known[key] for key in keys])
-        return torch.nn.functional.pad(rows, (0, 0, 0, packing.rows - len(rows)))
-
-    return known, patch.object(network_class, "encode", from_memory)
-
-
-def ctc(corpus: Corpus, lm: Path, beams: list[int]) -> None:
-    """Both search the same logits on all cores. Earful's time is of whole calls, less only the network."""
-    from pyctcdecode import build_ctcdecoder
-
-    from earful.models.wav2vec2.network import Wav2Vec2Network
-
-    known, memory = remembering(Wav2Vec2Network)
-    labels = [
-        token.decode().lower() or f"<{n}>" * bool(n)
-        for n, token in enumerate(open_model(WAV2VEC2).speller.token_bytes())
-    ]
-    peer = build_ctcdecoder(labels, str(lm))
-    with memory, get_context("fork").Pool() as pool:
-        rows = [["Greedy", "", f"{corpus.wer(texts_of(Engine(WAV2VEC2, device='cpu'), corpus.clips)):.2f}", "", ""]]
-        logits = [known[key][:-1].numpy() if (key := clip[::50].tobytes()) in known else None for clip in corpus.clips]
-        corpus = Corpus(
-            *map(
-                list,
-                zip(
-                    *(row for row, it in zip(zip(*corpus, strict=True), logits, strict=True) if it is not None),
-                    strict=True,
-                ),
-            )
-        )
-        logits = [each for each in logits if each is not None]
-        for beam in beams:
-            engine = Engine(WAV2VEC2, device="cpu", beam=beam, lm=lm)
-            rivals = {
-                "pyctcdecode": partial(peer.decode_batch, pool, logits, beam),
-                "Earful": partial(texts_of, engine, corpus.clips),
-            }
-            rounds = [[timed(run) for run in rivals.values()] for _ in range(3)]
-            for n, name in enumerate(rivals):
-                took, ratio = median(it[n][0] for it in rounds), median(it[0][0] / it[n][0] for it in rounds)
-                rows.append([name, str(beam), f"{corpus.wer(rounds[0][n][1]):.2f}", f"{took:.2f}", f"{ratio:.1f}"])
-    print(f"{len(corpus.clips)} clips, {corpus.seconds:.0f} s")
-    print_table(["Search", "Beam", "WER %", "Seconds", "Against the peer"], rows)
-
-
-def scores(corpus: Corpus, lm: Path) -> None:
-    import kenlm
-
-    from earful.search.automaton import Automaton
-    from earful.search.ngram.arpa import read_arpa
-    from earful.search.scorers import follow
-
-    grammar = load_language_model(str(lm), open_model(WAV2VEC2).letters).grammar
-    numbers = {word.decode(): number for number, word in enumerate(read_arpa(lm).words)}
-    automaton, peer, differences = Automaton(*map(torch.from_numpy, grammar.automaton)), kenlm.Model(str(lm)), []
-    for words in map(words_of, corpus.references):
-        state = torch.tensor([grammar.start])
-        for word, (expected, *_) in zip([*words, "</s>"], peer.full_scores(" ".join(words)), strict=True):
-            weight, (state,) = follow(
-                automaton, grammar.words, state, torch.tensor([[numbers.get(word, grammar.unknown)]])
-            )
-            differences.append(abs(float(weight) / np.log(10) - expected))
-    print(
-        f"{len(differences):,} words: the largest difference from KenLM's log10 probability is {max(differences):.1e}"
-    )
-
-
 def load() -> None:
     """Of made-up words in Zipf's proportions, each time in a new process."""
     random = np.random.default_rng(0)
@@ -247,9 +152,8 @@ def load() -> None:
 def main() -> None:
     parser = new_parser(__doc__)
     parser.add_argument("text", type=Path, help="for the language model, and to tell rare words")
-    parser.add_argument("parts", nargs="+", choices=["accuracy", "keywords", "speed", "ctc", "scores", "load"])
+    parser.add_argument("parts", nargs="+", choices=["accuracy", "keywords", "speed", "load"])
     parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--beams", type=int, nargs="+", default=[16, 100], help="for ctc")
     parser.add_argument("--repeat", type=int, default=1, help="for speed, which takes all speakers")
     arguments = parser.parse_args()
     whole, text, model = read_corpus(arguments.manifest, arguments.repeat), arguments.text, arguments.model
@@ -260,11 +164,13 @@ def main() -> None:
             "accuracy": partial(accuracy, half, model, lm),
             "keywords": partial(keywords, half, model, text),
             "speed": partial(speed, whole, model, lm, text),
-            "ctc": partial(ctc, half, lm, arguments.beams),
-            "scores": partial(scores, whole, lm),
             "load": load,
         }
-        for part in arguments.parts:
+        # On a CPU the encoder is nearly all of the time, and every search gets the same rows from it.
+        with nullcontext() if torch.cuda.is_available() else remembering(ParakeetNetwork):
+            for part in sorted({"accuracy", "keywords"}.intersection(arguments.parts)):
+                parts[part]()
+        for part in sorted({"speed", "load"}.intersection(arguments.parts)):
             parts[part]()
 
 

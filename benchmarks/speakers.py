@@ -15,10 +15,10 @@ import numpy as np
 
 from benchmarks import systems
 from benchmarks.corpus import new_parser, print_table, read_corpus
+from benchmarks.peers import speakerlab
 from earful.audio.samples import RATE
 from earful.formats.output.folder import Output
 from earful.formats.output.schema import as_table, embedding_schema
-from earful.models.campplus.finding import find_checkpoint
 from earful.options import DEFAULT_SPEAKER_MODEL
 from earful.scoring.trials import Tradeoff, cosines
 from earful.stores import Stores
@@ -30,27 +30,6 @@ def earful(model: str, precision: str, remove_silence: bool) -> tuple[str, syste
     engine = Engine(speaker_model=model, precision=precision, remove_silence=remove_silence)
     name = f"Earful {engine.precision}{'' if remove_silence else ', silence kept'}"
     return name, lambda clips: [result.embedding for result in engine.embed(clips)]
-
-
-def speakerlab(model: str, may_batch: bool = True) -> tuple[str, systems.Runnable]:
-    """Clip by clip, which alone is right. On a GPU it is timed at its fastest, in sorted and padded batches."""
-    import torch
-    from speakerlab.models.campplus.DTDNN import CAMPPlus
-    from speakerlab.process.processor import FBank
-
-    weights, bank = torch.load(find_checkpoint(model), "cpu", weights_only=True), FBank(80, RATE, mean_nor=True)
-    network = CAMPPlus(80, len(weights["xvector.dense.linear.weight"])).eval().requires_grad_(False)
-    network.load_state_dict(weights)
-    batched = may_batch and torch.cuda.is_available()
-    device, dtype = ("cuda", torch.bfloat16) if batched else ("cpu", torch.float32)
-    network.to(device, dtype)
-
-    def embed(clips: list[np.ndarray]) -> list[np.ndarray]:
-        features = [bank(torch.from_numpy(clip).to(device)) for clip in clips]
-        return list(network(torch.nn.utils.rnn.pad_sequence(features, True).to(dtype)).float().cpu().numpy())
-
-    name = "speakerlab bf16, padded batches" if batched else "speakerlab fp32, clip by clip"
-    return name, partial(systems.in_sorted_batches, embed, 128 if batched else 1)
 
 
 def accuracy(manifest: Path, model: str) -> None:

@@ -19,9 +19,7 @@ def main() -> None:
     arguments = parser.parse_args()
     corpus = read_corpus(arguments.manifest, arguments.repeat)
     model, sizes = arguments.model, arguments.faster_whisper
-    others = (
-        [(peers.faster_whisper, model, size) for size in sizes] if sizes else [(peers.transformers, model, "bfloat16")]
-    )
+    others = [(peers.faster_whisper, model, size) for size in sizes] if sizes else [(peers.transformers, model)]
     kinds = [*others, *((systems.earful, model, precision) for precision in arguments.precisions)]
     rivals = [systems.System(arguments.manifest, arguments.repeat, *kind) for kind in kinds]
     warm_up = arguments.warm_up * arguments.repeat**2

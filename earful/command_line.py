@@ -10,7 +10,7 @@ from typing import Annotated, Any, get_args
 import typer
 
 from earful.errors import EarfulError, SetupError
-from earful.options import SETTINGS_OF
+from earful.options import Task, settings_of
 
 INPUT_FAILED, WRONG_CALL = 1, 2
 
@@ -37,7 +37,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     parameters = dict(inspect.signature(function).parameters)
     declared = parameters.pop("options").annotation if "options" in parameters else None
     model, task = get_args(declared) or (declared, None)
-    hidden = {name for other, names in SETTINGS_OF.items() if task not in (None, other) for name in names}
+    hidden = {name for other in get_args(Task) if task not in (None, other) for name in settings_of(other)}
     flags = [
         inspect.Parameter(
             name,

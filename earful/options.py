@@ -1,7 +1,8 @@
 """Every setting, declared once for Python, the command line and `serve run`'s key=value pairs."""
 
 import re
-from typing import Any, Literal, Self
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
@@ -14,13 +15,9 @@ DEFAULT_SPEAKER_MODEL = "iic/speech_campplus_sv_zh_en_16k-common_advanced"
 Task = Literal["transcribe", "embed"]
 Precision = Literal["auto", "fp32", "bf16", "fp16", "fp8", "int8"]
 
-
-SETTINGS_OF: dict[Task, set[str]] = {
-    "transcribe": {"model", "language", "channels", "prompt", "translate", "word_times"}
-    | {"keywords", "keyword_weight", "beam", "lm", "lm_weight"},
-    "embed": {"speaker_model", "remove_silence"},
-}
-"""Those that mean nothing for the other task."""
+_Value = TypeVar("_Value")
+_OfSpeech = Annotated[_Value, "transcribe"]
+_OfSpeakers = Annotated[_Value, "embed"]
 
 
 class CallOptions(BaseModel):
@@ -28,20 +25,26 @@ class CallOptions(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    language: str | None = Field(
+    language: _OfSpeech[str | None] = Field(
         None, description="The language spoken, as a code such as de. Default: any, or detected."
     )
-    channels: Literal["mix", "split"] = Field("mix", description="split transcribes each channel apart.")
-    prompt: str | None = Field(
+    channels: _OfSpeech[Literal["mix", "split"]] = Field("mix", description="split transcribes each channel apart.")
+    prompt: _OfSpeech[str | None] = Field(
         None, max_length=100_000, description="For Whisper: text to go on from, which sets spellings and style."
     )
-    translate: bool = Field(False, description="For Whisper: give English text for speech in any language.")
-    keywords: tuple[str, ...] = Field(
+    translate: _OfSpeech[bool] = Field(False, description="For Whisper: give English text for speech in any language.")
+    keywords: _OfSpeech[tuple[str, ...]] = Field(
         (), description="Names and phrases to favour, with commas between; or a file of them."
     )
-    keyword_weight: float = Field(1, gt=0, le=10, description="How strongly to favour them, against the usual.")
-    word_times: bool = Field(True, description="Give words and segments with their times, as well as the text.")
-    remove_silence: bool = Field(True, description="Leave pauses of over a second out of a speaker embedding.")
+    keyword_weight: _OfSpeech[float] = Field(
+        1, gt=0, le=10, description="How strongly to favour them, against the usual."
+    )
+    word_times: _OfSpeech[bool] = Field(
+        True, description="Give words and segments with their times, as well as the text."
+    )
+    remove_silence: _OfSpeakers[bool] = Field(
+        True, description="Leave pauses of over a second out of a speaker embedding."
+    )
     max_hours: float = Field(24, gt=0, description="A longer recording is refused.")
 
     @field_validator("keywords", mode="before")
@@ -77,16 +80,20 @@ class CallOptions(BaseModel):
 
 
 class EngineOptions(CallOptions):
-    model: str = Field(DEFAULT_MODEL, description="A Hugging Face model name, or a folder that holds one.")
-    speaker_model: str | None = Field(
+    model: _OfSpeech[str] = Field(DEFAULT_MODEL, description="A Hugging Face model name, or a folder that holds one.")
+    speaker_model: _OfSpeakers[str | None] = Field(
         None,
         description="A CAM++ checkpoint's hub name, file or folder. Default: 3D-Speaker's Chinese and English one.",
     )
-    beam: int = Field(
+    beam: _OfSpeech[int] = Field(
         1, ge=1, le=128, description="The hypotheses to keep, and give as alternatives. 1 is greedy search."
     )
-    lm: str | None = Field(None, description="An n-gram language model of words, as an ARPA file. Not for Whisper.")
-    lm_weight: float | None = Field(None, gt=0, le=10, description="How much it counts. Default: by the speech model.")
+    lm: _OfSpeech[str | None] = Field(
+        None, description="An n-gram language model of words, as an ARPA file. Not for Whisper."
+    )
+    lm_weight: _OfSpeech[float | None] = Field(
+        None, gt=0, le=10, description="How much it counts. Default: by the speech model."
+    )
     device: str = Field("auto", description="auto (a GPU where there is one), cpu, cuda or cuda:N.")
     precision: Precision = Field("auto", description="auto is the fastest on this device that keeps the accuracy.")
     batch_seconds: float | None = Field(
@@ -106,6 +113,16 @@ class EngineOptions(CallOptions):
         if str(device) not in ("auto", "cpu", "cuda") and not (kind == "cuda" and number.isdecimal()):
             raise ValueError("use auto, cpu, cuda or cuda:N")
         return str(device)
+
+    def with_files_named(self, rename: Callable[[str], str]) -> Self:
+        """With another name for each model."""
+        given = self.model_dump(include={"model", "speaker_model", "lm"}, exclude_none=True)
+        return self.model_copy(update={setting: rename(name) for setting, name in given.items() if name})
+
+
+def settings_of(task: Task) -> set[str]:
+    """Those that mean nothing for the other task."""
+    return {name for name, field in EngineOptions.model_fields.items() if task in field.metadata}
 
 
 class ClusterOptions(EngineOptions):
@@ -170,3 +187,7 @@ class ServeOptions(ClusterOptions):
     @property
     def more_model_names(self) -> list[str]:
         return [name.strip() for name in self.more_models.split(",") if name.strip()]
+
+    def with_files_named(self, rename: Callable[[str], str]) -> Self:
+        others = ",".join(map(rename, self.more_model_names))
+        return super().with_files_named(rename).model_copy(update={"more_models": others})

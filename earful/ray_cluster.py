@@ -19,7 +19,7 @@ from ray._private.node import Node
 
 from earful.errors import SetupError
 from earful.models.catalog import from_anywhere
-from earful.options import ClusterOptions, ServeOptions
+from earful.options import ClusterOptions
 
 Options = TypeVar("Options", bound=ClusterOptions)
 
@@ -38,7 +38,7 @@ class Placement(NamedTuple):
 
 
 def has_cluster(address: str | None = None) -> bool:
-    """Whether `connect` joins a cluster of the user's. Ray itself waits many minutes for one that is gone."""
+    """Whether there is a cluster of the user's to join. Ray itself waits many minutes for one that is gone."""
     if ray.is_initialized():
         return True
     named = address or os.environ.get("RAY_ADDRESS")
@@ -73,8 +73,8 @@ def is_retry() -> bool:
     return bool(worker.core_worker.get_current_task_attempt_number())
 
 
-def connect(address: str | None = None, **settings: Any) -> None:
-    """Join the cluster that Ray would join. Without one, start a Ray that stays on this machine.
+def connect(joins: bool, address: str | None = None, **settings: Any) -> None:
+    """Join the cluster that `has_cluster` found, or else start a Ray that stays on this machine.
 
     Ray has no public switch for some of this, which is why its version is pinned.
     """
@@ -84,7 +84,7 @@ def connect(address: str | None = None, **settings: Any) -> None:
     # Ray puts the working folder first on its workers' path, where a user's own app.py would hide Earful's.
     imports_from_here = any(os.path.abspath(folder) == os.getcwd() for folder in sys.path)
     with patch("os.path.curdir", "." if imports_from_here else os.devnull):
-        if not has_cluster(address):
+        if not joins:
             _start_private(settings)
             return
         try:
@@ -129,11 +129,7 @@ def for_workers(options: Options) -> Options:
         raise SetupError(f"device={options.device}: Ray assigns the GPUs. Choose among them with CUDA_VISIBLE_DEVICES.")
     if options.gpus and options.device == "cpu":
         raise SetupError(f"gpus={options.gpus} and device=cpu contradict each other.")
-    names = {"model": from_anywhere(options.model)}
-    names |= {name: from_anywhere(given) for name in ("speaker_model", "lm") if (given := getattr(options, name))}
-    if isinstance(options, ServeOptions):
-        names["more_models"] = ",".join(map(from_anywhere, options.more_model_names))
-    return options.model_copy(update=names)
+    return options.with_files_named(from_anywhere)
 
 
 def place_model(options: ClusterOptions, can_grow: bool) -> Placement:

@@ -18,7 +18,7 @@ from earful.formats.output.folder import Output
 from earful.formats.output.references import clips_to_score
 from earful.formats.output.schema import embedding_schema, transcript_schema
 from earful.models.catalog import Choice, hash_of, open_speaker_model, revision_of
-from earful.options import SETTINGS_OF, BulkOptions
+from earful.options import BulkOptions, settings_of
 from earful.scoring.errors import score
 from earful.stores import Stores
 from pipelines.cluster import check_nodes, choose_sizing, wait_for_gpus
@@ -67,7 +67,7 @@ def run_job(given_input: str, given_output: str, options: BulkOptions) -> int:
 
 def _record(output: Output, options: BulkOptions) -> dict[str, Any]:
     """An output that holds rows takes no others that were made differently."""
-    choice, shaping = Choice.of(options, options.task), SETTINGS_OF[options.task] - {"model", "speaker_model"}
+    choice, shaping = Choice.of(options, options.task), settings_of(options.task) - {"model", "speaker_model"}
     settings, revision = options.model_dump(include={"task", "precision", *shaping}), revision_of(choice.open())
     if settings.get("lm"):  # by content, like the model
         settings["lm"] = hash_of([Path(settings["lm"])])
@@ -96,7 +96,7 @@ def _schema(options: BulkOptions) -> pa.Schema:
 def _run(plan: Plan, output: Output, stores: Stores, options: BulkOptions, started: float) -> int:
     joins = ray_cluster.has_cluster()
     ray_cluster.silence()
-    ray_cluster.connect(log_to_driver=False)
+    ray_cluster.connect(joins, log_to_driver=False)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # What has arrived is saved on the way out.
     collector = Collector(plan, output)
     try:

@@ -28,7 +28,7 @@ FORMATS = {
     "SPHERE": lambda: encoded(SPEECH, format="NIST"),
     "FLAC": lambda: encoded(SPEECH, format="FLAC"),
     "Vorbis": lambda: encoded(SPEECH, format="OGG"),
-    "MP3": lambda: transcoded("mp3", "libmp3lame", 44_100, "stereo"),
+    "MP3": lambda: transcoded("mp3", "libmp3lame", 48_000, "stereo"),
     "Opus": lambda: transcoded("ogg", "libopus", 48_000),
     "AAC": lambda: transcoded("adts", "aac", 22_050),
     "WebM": lambda: transcoded("webm", "libopus", 48_000),
@@ -90,7 +90,7 @@ def test_a_streamed_wav_with_no_length_is_read_whole(size):
 
 
 def test_joined_files_are_read_to_the_end():
-    mp3 = transcoded("mp3", "libmp3lame", 44_100, "stereo") + transcoded("mp3", "libmp3lame", 22_050)
+    mp3 = transcoded("mp3", "libmp3lame", 48_000, "stereo") + transcoded("mp3", "libmp3lame", 22_050)
     for data in (mp3, transcoded("ogg", "libopus", 48_000) * 2):
         assert len(read(data)[0]) == pytest.approx(2 * len(SPEECH), abs=0.2 * RATE)
 

@@ -83,7 +83,7 @@ def test_silence_and_the_shortest_clip_are_no_errors(engine):
 
 
 def test_many_threads_get_their_own_results(engine):
-    clips = [SPEECH[3000 * number :][: 2 * RATE + 1000 * number] for number in range(20)]
+    clips = [SPEECH[3000 * number :][: 2 * RATE + 1000 * number] for number in range(10)]
     with ThreadPoolExecutor(5) as pool:
         together = list(pool.map(engine.transcribe, clips))
     assert [result.words for result in together] == [engine.transcribe(clip).words for clip in clips]

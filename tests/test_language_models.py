@@ -74,7 +74,7 @@ def test_a_pruned_model_that_lacks_suffixes(tmp_path, save):
     [
         ("mmap lm http://kheafield.com/code format version 5\n\0", "binary.*ARPA"),
         ("just some text", "no ARPA file"),
-        (ARPA[:-40], "cut short"),
+        (ARPA.partition("-0.4\tc ba")[0], "cut short"),
         (ARPA.replace("ngram 2=3", "ngram 2=4"), "line 19: there are 3 2-grams"),
         (ARPA.replace("-0.7\tc", "0.7\tc"), "line 11: .*0 or less"),
         (ARPA.replace("-0.7\tc", "nan\tc"), "line 11"),

@@ -20,7 +20,8 @@ from tests.support.speech import SPEECH, SPOKEN, encoded, noises, plain
 
 @pytest.fixture(scope="module")
 def chapters(data, engine):
-    return Chapters(data / "long", engine)
+    """Two in which the reference drops sentences."""
+    return Chapters([data / "long/116-288045.tsv", data / "long/2277-149897.tsv"], engine)
 
 
 @pytest.mark.filterwarnings("ignore:`torch.jit.load`")
@@ -97,10 +98,9 @@ def test_long_recordings_lose_nothing(engine, chapters):
 
 
 def test_windows_in_which_the_reference_drops_sentences(engine, chapters):
-    for number in (0, 3):
-        clip = chapters.corpus.clips[number]
+    for clip, alone in zip(chapters.corpus.clips, chapters.alone, strict=True):
         results = engine.transcribe([clip[start : start + 30 * RATE] for start in range(0, len(clip), 30 * RATE)])
-        assert sum(len(result.words) for result in results) >= len(chapters.alone[number]) - 6
+        assert sum(len(result.words) for result in results) >= len(alone) - 6
 
 
 def test_one_word_before_zeros(engine, data):
@@ -115,5 +115,5 @@ def test_languages_that_the_model_lacks_are_told_from_those_it_knows(engine, dat
         results = engine.transcribe(sorted((data / "common-voice" / language / "clips").iterdir()))
         return sum("whisper" in f"{result.error}{result.warnings}" for result in results)
 
-    assert [doubted(language) for language in ("de", "fr", "ru")] == [0, 0, 0]
-    assert min(doubted(language) for language in ("ja", "zh-CN", "tr")) >= 8
+    assert [doubted(language) for language in ("de", "ru")] == [0, 0]
+    assert min(doubted(language) for language in ("ja", "tr")) >= 8

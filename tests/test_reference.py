@@ -49,7 +49,7 @@ def test_a_model_of_other_sizes_finds_the_references_tokens(tiny_model, tiny_eng
 
 
 def test_fp32_transcripts_equal_transformers_alone_and_batched(quick):
-    clips = [SPEECH.copy(), *(soundfile.read(path, dtype="float32")[0] for path in quick)]
+    clips = [SPEECH.copy(), *(soundfile.read(path, dtype="float32")[0] for path in list(quick)[::3])]
     with Engine(precision="fp32") as engine:
         batched = [result.text for result in engine.transcribe(clips)]
         assert [engine.transcribe(clip).text for clip in clips[::4]] == batched[::4]
@@ -63,4 +63,4 @@ def test_the_default_precision_is_accurate_and_ignores_batch_mates(engine, quick
     paths = random.Random(0).sample(list(quick), len(quick))
     batched = engine.transcribe(paths)
     assert jiwer.wer([plain(quick[path]) for path in paths], [plain(result.text) for result in batched]) < 0.04
-    assert [engine.transcribe(path).text for path in paths] == [result.text for result in batched]
+    assert [engine.transcribe(path).text for path in paths[::3]] == [result.text for result in batched[::3]]

@@ -141,7 +141,7 @@ def test_an_attention_decoder_equals_trying_every_text(seeded):
     assert_same_ranking(found, expected)
 
 
-@pytest.mark.parametrize(("model", "keyword"), [("engine", "Airful"), ("wav2vec2", "earfull"), ("whisper", "Earful")])
+@pytest.mark.parametrize(("model", "keyword"), [("engine", "speach"), ("wav2vec2", "earfull"), ("whisper", "Earful")])
 def test_one_callers_keywords_change_its_text_and_no_others(request, model, keyword):
     engine, clip = request.getfixturevalue(model), SPEECH[:40_000]
     calls = [{}, {"keywords": [keyword], "keyword_weight": 3}, {}, {"keywords": "zebra crossing, 你好"}] * 2

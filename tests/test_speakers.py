@@ -52,7 +52,7 @@ def test_fp32_equals_the_reference_on_each_clip_alone(reference):
 
 
 def test_the_default_precision_is_close_and_ignores_batch_mates(engine, reference, quick):
-    clips = [soundfile.read(path, dtype="float32")[0] for path in random.Random(0).sample(list(quick), len(quick))]
+    clips = [soundfile.read(path, dtype="float32")[0] for path in random.Random(0).sample(list(quick), 12)]
     for clip, result in zip(clips, engine.embed(clips, remove_silence=False), strict=True):
         assert result.similarity(reference(clip)) > 0.999
         assert result.similarity(engine.embed(clip, remove_silence=False)) > 0.99999

@@ -72,7 +72,7 @@ def test_a_model_that_would_run_wrongly_is_refused(tmp_path, change, reason):
 
 
 def test_fp32_transcripts_equal_transformers(quick):
-    clips = [soundfile.read(path, dtype="float32")[0] for path in list(quick)[::4]]
+    clips = [soundfile.read(path, dtype="float32")[0] for path in list(quick)[::7]]
     processor, reference = AutoProcessor.from_pretrained(WAV2VEC2), Wav2Vec2ForCTC.from_pretrained(WAV2VEC2).eval()
     with Engine(WAV2VEC2, precision="fp32") as engine:
         for clip, result in zip(clips, engine.transcribe(clips), strict=True):

@@ -9,8 +9,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
+from earful.kernels.int8 import Int8Linear, Int8Weights, quantize, weight_limit
 from earful.kernels.linear import Activation, Linear
-from earful.kernels.onednn import Int8Linear, Int8Weights, quantize, weight_limit
 from earful.machine import cache_folder, written_whole
 
 log = logging.getLogger(__name__)

@@ -62,7 +62,7 @@ class SpeechModel(Model[Transcript]):
 
     def require_language_models(self) -> WordCosts:
         if self.word_costs is None:
-            raise SetupError("lm: Whisper takes no n-gram model. It does take keywords and a prompt.", "lm")
+            raise SetupError("lm: this model takes no n-gram model. It does take keywords.", "lm")
         return self.word_costs
 
     def guidance(self, options: EngineOptions) -> Guidance:

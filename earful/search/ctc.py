@@ -9,13 +9,16 @@ import torch
 
 from earful.kernels.packing import Packing
 from earful.kernels.plan import Plan
-from earful.search.beam_ctc import BeamCtc, Frames, collapse
+from earful.search.beam_ctc import BeamCtc
+from earful.search.ctc_frames import Frames, collapse
 from earful.search.found import Found
 from earful.search.interface import Work
 from earful.search.scorers import Tables
 
 _GATHERED_BATCHES = 8
 """On a CPU, a step's cost is mostly that of launching it, so the beam search takes several batches at once."""
+_MODELS_REACH = 0.7
+"""The share of the margin that a language model can make up for in one frame. Keywords may make up for all."""
 
 
 class CtcSearch:
@@ -23,6 +26,7 @@ class CtcSearch:
 
     def __init__(self, tables: Tables, tokens: int, blank: int, plan: Plan) -> None:
         backend, guidance, self._blank, self._batch_rows = tables.backend, tables.guidance, blank, plan.max_rows
+        self._margin = guidance.margin
         self._beam_for_all = guidance.beam > 1 or guidance.language_model is not None
         self._most_rows = plan.max_rows * (_GATHERED_BATCHES if plan.lanes == 1 else 1)
         self._candidates = min(guidance.candidates, tokens)
@@ -63,7 +67,8 @@ class CtcSearch:
         (tokens, values), found = self._host.numpy(), {}
         for slot, rows, keywords in self._arriving:
             if self._beam_for_all or keywords:
-                self._waiting[slot] = self._beam.frames_of(tokens[rows], values[rows], bool(keywords)), keywords
+                margin = self._margin * (1 if keywords else _MODELS_REACH)
+                self._waiting[slot] = Frames(tokens[rows], values[rows], margin, self._blank), keywords
             else:
                 found[slot] = Found(
                     collapse(tokens[rows, 0], values[rows, 0], np.arange(rows.stop - rows.start + 1), self._blank)
