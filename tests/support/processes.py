@@ -72,7 +72,7 @@ class Sandbox:
 
 
 def keep_ray_private(box):
-    """A Ray that Ray's own commands start is the user's to keep private; docs/clusters.md has these same steps."""
+    """A Ray that Ray's own commands start is the user's to keep private; docs/bulk.md has these same steps."""
     (box.home / "ray_bootstrap_config.yaml").write_text("{}")
     box.env |= {
         "RAY_USAGE_STATS_ENABLED": "0",
