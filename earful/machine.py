@@ -39,6 +39,12 @@ def keep_freed_memory() -> None:
         libc.mallopt(_M_TOP_PAD, 64 << 20)
 
 
+def return_freed_memory() -> None:
+    """Large temporaries leave holes between the weights, which glibc would otherwise keep."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def cache_folder() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "earful"
     return Path(os.environ.get("EARFUL_CACHE") or default)

@@ -13,6 +13,7 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 from benchmarks import simulated
+from earful import Engine
 from earful.audio.cut import Piece
 from earful.audio.samples import EXAMPLE_CLIP
 from earful.engine import columns
@@ -76,21 +77,23 @@ def test_every_file_gets_the_row_that_the_library_gives_and_later_runs_do_only_w
     assert json.loads((output / "_earful.json").read_text())["model"] == "nvidia/parakeet-tdt-0.6b-v3"
 
 
-def test_a_long_recording_comes_together_again_and_a_crash_fails_alone(folder, tmp_path, tiny_model, tiny_engine):
+def test_a_long_recording_comes_together_again_and_a_crash_fails_alone(folder, tmp_path, tiny_model):
+    engine = Engine(tiny_model, device="cpu", precision="fp32", channels="split", beam=2, keywords="t3t4")
     call = np.stack([np.resize(SPEECH, 500 * 8000), np.resize(SPEECH[::-1], 500 * 8000)], 1)
     (folder / "call.wav").write_bytes(encoded(call, 8000))
     (folder / "wav.scp").write_text("call call.wav\nbefore long.wav\ncrash kill -SEGV $PPID |\nafter example.flac\n")
     (folder / "text").write_text("crash ONE TWO\n")
     with sandbox() as box:
         flags = ["--model", tiny_model, "--device=cpu", "--precision=fp32", "--channels=split", "--allow-commands"]
-        done = earful("bulk", folder, tmp_path / "out", *flags, env=box.env)
+        done = earful("bulk", folder, tmp_path / "out", *flags, "--beam=2", "--keywords=t3t4", env=box.env)
     assert done.stderr.endswith("%WER 100.00 [ 1 / 1, 0 ins, 1 del, 0 sub ]\n"), done.stderr
     rows = rows_of(tmp_path / "out")
     assert {name: row["error"] for name, row in rows.items() if row["error"]} == {
         "crash": "its decoder crashed (Segmentation fault)"
     }
     for name, file in (("call", "call.wav"), ("before", "long.wav"), ("after", "example.flac")):
-        expected = tiny_engine.transcribe(folder / file, channels="split")
+        expected = engine.transcribe(folder / file)
+        assert [it["text"] for it in rows[name]["alternatives"]] == [it.text for it in expected.alternatives] != []
         assert rows[name]["duration"] == expected.duration
         assert [(word["start"], word["channel"]) for word in rows[name]["words"]] == [
             (word.start, word.channel) for word in expected.words

@@ -94,3 +94,10 @@ def test_transcribing_imports_neither_ray_nor_transformers(tiny_model):
 def test_the_processes_that_only_decode_import_no_torch():
     check = "import sys, app, pipelines.stages; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def test_a_users_own_modules_hide_none_of_earfuls(tmp_path):
+    for name in ("app", "pipelines"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('the wrong module')")
+    command = [sys.executable, "-m", "earful", "serve", "--device=cuda:1"]
+    assert "Ray assigns the GPUs" in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr

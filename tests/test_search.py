@@ -1,6 +1,7 @@
 """Beam search against trying everything, and keywords and language models on real speech."""
 
 import itertools
+import json
 import math
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 
+from app.vosk.messages import Config, final_message
 from earful import Engine, SetupError
 from earful.kernels.backend import Backend
 from earful.kernels.packing import Geometry
@@ -80,6 +82,21 @@ def test_ctc_with_a_language_model_and_keywords_equals_trying_every_path(seeded,
         assert_same_ranking(found, expected)
 
 
+def test_settling_frames_keeps_the_best_texts(seeded):
+    """On peaked logits, as a real model's are, against the search that settles none."""
+    tokens = [b"", b" ", b"a", b"b", b"c"]
+    logits = torch.randn(48, 5) + 12 * torch.eye(5)[torch.randint(5, (24,)).repeat_interleave(2)]
+    logits[::5] = logits[::5] / 4
+    results = []
+    for margin in (10.0, math.inf):
+        search = CtcSearch(Tables(Guidance(Letters(tokens), 64, margin=margin), BACKEND), 5, 0, PLAN)
+        search.encoded[:48] = logits
+        results.append(searched(search, [30, 18], [None, None]))
+    for found, expected in zip(*results, strict=True):
+        best = list(expected)[:3]
+        assert [found[text] for text in best] == pytest.approx([expected[text] for text in best], abs=0.3)
+
+
 def test_a_transducer_equals_trying_every_path(seeded):
     def linear(outputs, inputs, activation="none"):
         return BACKEND.linear(torch.randn(outputs, inputs) / 2, torch.randn(outputs), activation, False, torch.float32)
@@ -141,7 +158,7 @@ def test_an_attention_decoder_equals_trying_every_text(seeded):
     assert_same_ranking(found, expected)
 
 
-@pytest.mark.parametrize(("model", "keyword"), [("engine", "speach"), ("wav2vec2", "earfull"), ("whisper", "Earful")])
+@pytest.mark.parametrize(("model", "keyword"), [("engine", "terns"), ("wav2vec2", "earfull"), ("whisper", "Earful")])
 def test_one_callers_keywords_change_its_text_and_no_others(request, model, keyword):
     engine, clip = request.getfixturevalue(model), SPEECH[:40_000]
     calls = [{}, {"keywords": [keyword], "keyword_weight": 3}, {}, {"keywords": "zebra crossing, 你好"}] * 2
@@ -161,6 +178,8 @@ def test_a_beam_gives_alternatives_and_word_times_alone_or_batched(model, engine
     texts, scores, _ = zip(*result.alternatives, strict=True)
     assert texts[0] == result.text and 1 < len(set(texts)) == len(texts) <= 4 and list(scores) == sorted(scores)[::-1]
     assert result.as_dict()["alternatives"][1] == {"text": texts[1], "score": scores[1]}
+    config = Config(sample_rate=16_000, max_alternatives=2, punctuation=True)
+    assert [it["text"] for it in json.loads(final_message([result], None, config))["alternatives"]] == list(texts[:2])
     assert (plain(result.words[-1].word), result.words[-1].end) == ("appear", pytest.approx(11.2, abs=0.3))
 
 

@@ -18,7 +18,7 @@ from earful.engine.startup import start_cpu, start_gpu
 from earful.engine.tasks import IN_ORDER, Job, Turn, Urgency
 from earful.errors import EarfulError, SetupError
 from earful.kernels.backend import Backend
-from earful.machine import keep_freed_memory
+from earful.machine import keep_freed_memory, return_freed_memory
 from earful.models.interface import Model
 from earful.models.listening import Heard, Span
 from earful.models.speech_detector import SpeechDetector
@@ -77,6 +77,7 @@ def _start(
     runners = start_cpu(model, backend, options, cores.runners)
     detector = SpeechDetector(backend.device)
     cores.release()
+    return_freed_memory()
     backend.kernels = backend.kernels.wrapped(cores.sharing)
     return runners, detector
 
@@ -86,3 +87,4 @@ def _stop(scheduler: Scheduler, threads: list[threading.Thread]) -> None:
     if threading.current_thread() not in threads:
         for thread in threads:
             thread.join()  # Python aborts if it exits while a thread is inside PyTorch.
+    return_freed_memory()

@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 
 from earful.kernels.int8 import Int8Linear, Int8Weights, quantize, weight_limit
 from earful.kernels.linear import Activation, Linear
-from earful.machine import cache_folder, written_whole
+from earful.machine import cache_folder, return_freed_memory, written_whole
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +46,7 @@ class Int8Store:
         def make(sample: torch.Tensor | None) -> Linear:
             weights = quantize(*read(), sample)
             self._made.update(zip(names, weights, strict=True))
+            return_freed_memory()
             return Int8Linear(weights, activation, heavy)
 
         return _MadeOnFirstCall(make) if heavy else make(None)
