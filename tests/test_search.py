@@ -5,6 +5,7 @@ import json
 import math
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from earful.kernels.packing import Geometry
 from earful.kernels.plan import Plan, cpu_plan
 from earful.kernels.transducer import Vocabulary
 from earful.options import CallOptions
-from earful.search import attention
+from earful.search import attention, ctc_frames
 from earful.search.beam_tdt import MOST_STEPS_PER_ROW, BeamTdt
 from earful.search.ctc import CtcSearch
 from earful.search.guidance import Guidance, WordCosts
@@ -82,19 +83,27 @@ def test_ctc_with_a_language_model_and_keywords_equals_trying_every_path(seeded,
         assert_same_ranking(found, expected)
 
 
-def test_settling_frames_keeps_the_best_texts(seeded):
-    """On peaked logits, as a real model's are, against the search that settles none."""
-    tokens = [b"", b" ", b"a", b"b", b"c"]
-    logits = torch.randn(48, 5) + 12 * torch.eye(5)[torch.randint(5, (24,)).repeat_interleave(2)]
-    logits[::5] = logits[::5] / 4
-    results = []
-    for margin in (10.0, math.inf):
-        search = CtcSearch(Tables(Guidance(Letters(tokens), 64, margin=margin), BACKEND), 5, 0, PLAN)
-        search.encoded[:48] = logits
-        results.append(searched(search, [30, 18], [None, None]))
-    for found, expected in zip(*results, strict=True):
-        best = list(expected)[:3]
-        assert [found[text] for text in best] == pytest.approx([expected[text] for text in best], abs=0.3)
+@pytest.mark.parametrize("has_model", [False, True])
+def test_settling_frames_and_cutting_clips_keep_the_best_texts(seeded, tmp_path, monkeypatch, has_model):
+    """On peaked logits, as a real model's are, against the search that does neither."""
+    letters, costs = Letters([b"", b" ", b"a", b"b", b"c"]), WordCosts(0.3, 2.0, -1.5, 0.0)
+    (tmp_path / "lm").write_text(ARPA)
+    model = load_language_model(str(tmp_path / "lm"), letters) if has_model else None
+    text = "".join(["ab ", "c ", "ba ", "cc "][n] for n in torch.randint(4, (20,)))
+    path = torch.tensor([token for letter in text for token in ("_ abc".index(letter), 0)][:64])
+    logits = torch.randn(64, 5) + 20 * torch.eye(5)[path]
+    logits[2::29] /= 10
+    monkeypatch.setattr(ctc_frames, "LEAST_PART", 4)
+    results, parts = [], []
+    for margin in (12.0, math.inf):
+        search = CtcSearch(Tables(Guidance(letters, 200, model, costs, margin), BACKEND), 5, 0, PLAN)
+        monkeypatch.setattr(search._beam, "_joined", Mock(wraps=search._beam._joined))
+        search.encoded.copy_(logits)
+        results += searched(search, [64], [None])
+        parts.append(len(search._beam._joined.call_args.args[1]))
+    assert parts[0] > parts[1] == 1
+    best = list(results[1])[:5]
+    assert [results[0][text] for text in best] == pytest.approx([results[1][text] for text in best], abs=0.01)
 
 
 def test_a_transducer_equals_trying_every_path(seeded):

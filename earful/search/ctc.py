@@ -30,7 +30,7 @@ class CtcSearch:
         self._beam_for_all = guidance.beam > 1 or guidance.language_model is not None
         self._most_rows = plan.max_rows * (_GATHERED_BATCHES if plan.lanes == 1 else 1)
         self._candidates = min(guidance.candidates, tokens)
-        self._beam = BeamCtc(tables, blank, self._candidates, self._most_rows, plan)
+        self._beam = BeamCtc(tables, blank, self._candidates, self._most_rows)
         self.encoded = torch.zeros(plan.max_rows, tokens, device=backend.device)
         self._host = backend.host_twin(torch.zeros(2, plan.max_rows, self._candidates, device=backend.device))
         self._arriving: list[tuple[int, slice, Any]] = []

@@ -1,7 +1,8 @@
 """A CTC model's frames as the steps of a beam search, and a path through them as tokens.
 
 Most frames offer no choice, or only one of where a letter starts or ends. Those are settled beforehand,
-so that a search takes about one step for each letter.
+so that a search takes about one step for each letter. After a few words that are wholly settled, all
+hypotheses go on alike. A clip is cut there, and its parts are searched side by side.
 """
 
 from itertools import pairwise
@@ -14,6 +15,10 @@ from earful.kernels.tokens import NO_TOKENS, Tokens
 
 Floats = npt.NDArray[np.float32]
 Numbers = npt.NDArray[np.intp]
+Flags = npt.NDArray[np.bool_]
+
+LEAST_PART = 32
+"""In steps."""
 
 
 def collapse(labels: Floats, values: Floats, bounds: Numbers, blank: int) -> Tokens:
@@ -33,6 +38,15 @@ class Choices(NamedTuple):
     last_labels: Floats
     """What a token of the next step must differ from, to be a new one."""
     scores: Floats
+
+
+class Part(NamedTuple):
+    """Steps that are searched by themselves."""
+
+    lead_in: int
+    """From here to `first` they are the last part's, and only give the scorers their context."""
+    first: int
+    after: int
 
 
 class Frames:
@@ -55,9 +69,22 @@ class Frames:
         scores = np.where(is_close[rows] & is_open[rows, None], values[rows], -np.inf)
         scores[~is_open[rows], 0] = 0  # Whichever it takes, the text is the same.
         self.choices = Choices(tokens[rows], np.where(ends_letter[:, None], np.float32(blank), tokens[rows]), scores)
+        self._is_open = is_open[rows]
 
-    def __len__(self) -> int:
-        return len(self._searched)
+    def whole(self) -> list[Part]:
+        return [Part(0, 0, len(self._searched))]
+
+    def parts(self, is_space: Flags, is_letter: Flags, context_words: int) -> list[Part]:
+        """The flags are by token. The lead-ins are no longer in all than the clip."""
+        tokens, steps = self.choices.tokens[:, 0].astype(np.intp), len(self._searched)
+        spaces = np.flatnonzero(is_space[tokens])
+        spaces = spaces[np.diff(is_letter[tokens].cumsum()[spaces], prepend=0) > 0]  # those that end a word
+        opened, cuts = np.append(0, self._is_open.cumsum()), [(0, 0)]
+        starts, ends = spaces[: max(len(spaces) - context_words, 0)], spaces[context_words:] + 1
+        for start, end in np.stack([starts, ends], 1)[opened[starts] == opened[ends]].tolist():
+            if start >= cuts[-1][1] and end - cuts[-1][1] >= LEAST_PART and end < steps:
+                cuts.append((start, end))
+        return [Part(*cut, after) for cut, (_, after) in pairwise([*cuts, (steps, steps)])]
 
     def texts(self, paths: Numbers) -> list[Tokens]:
         """From the candidate that each of [paths, steps] took."""
@@ -71,9 +98,7 @@ class Frames:
         return [tokens[first:after] for first, after in pairwise([0, *ends.tolist()])]
 
 
-def _may_change_the_text(
-    tokens: Floats, deficits: Floats, is_close: npt.NDArray[np.bool_], margin: float, blank: int
-) -> npt.NDArray[np.bool_]:
+def _may_change_the_text(tokens: Floats, deficits: Floats, is_close: Flags, margin: float, blank: int) -> Flags:
     """By row: whether another of its tokens does, alone or with one of a neighbour's."""
     is_open = is_close[:, 1].copy()
     rows, best = np.flatnonzero(is_open), np.concatenate([[blank], tokens[:, 0], [blank]])

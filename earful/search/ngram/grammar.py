@@ -25,6 +25,10 @@ class Grammar(NamedTuple):
     unknown: int
     """The word that stands for all others."""
 
+    @property
+    def order(self) -> int:
+        return int(self.automaton.fallbacks.shape[1])
+
 
 def build_grammar(arpa: Arpa) -> Grammar:
     unknown = next((number for number, word in enumerate(arpa.words) if word.lower() == UNKNOWN), len(arpa.words))
