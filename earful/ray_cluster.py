@@ -1,15 +1,18 @@
 """Joining the user's Ray cluster, or starting a private one; and placing the model actor on it."""
 
+import atexit
 import logging
 import os
 import re
+import signal
 import socket
 import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
+from subprocess import Popen
 from typing import Any, NamedTuple, TypeVar
 from unittest.mock import patch
 
@@ -110,12 +113,22 @@ def _start_private(settings: dict[str, Any]) -> None:
     apart = partial(services.ConsolePopen, start_new_session=sys.platform == "linux")
     with patch.object(Node, "start_api_server"), patch.object(services, "ConsolePopen", apart):
         ray.init("local", include_dashboard=False, **settings)
-    threading.Thread(target=_end_with_ray, args=[ray._private.worker._global_node], daemon=True).start()
+    node: Any = ray._private.worker._global_node
+    raylet, store = (node.all_processes[name][0].process for name in ("raylet", "gcs_server"))
+    threading.Thread(target=_end_with_ray, args=[raylet, store], daemon=True).start()
+    if sys.platform == "linux":
+        atexit.register(_end_agents, raylet.pid)
 
 
-def _end_with_ray(node: Node) -> None:
+def _end_agents(group: int) -> None:
+    """A raylet that is slow to stop is killed, and its agents then spend minutes trying to report that."""
+    ray.shutdown()
+    with suppress(ProcessLookupError):
+        os.killpg(group, signal.SIGKILL)
+
+
+def _end_with_ray(*processes: "Popen[bytes]") -> None:
     """Calls to a Ray that has died hang, where an exit lets a supervisor start again."""
-    processes = [node.all_processes[name][0].process for name in ("raylet", "gcs_server")]
     while all(process.poll() is None for process in processes):
         time.sleep(1)
     if ray.is_initialized():

@@ -21,15 +21,14 @@ settings.register_profile("earful", derandomize=True, deadline=None, max_example
 settings.load_profile("earful")
 
 
-ONE_CORE_FILES = "audio gpu_path kernels language_models manifests outputs properties subtitles trials wav2vec2".split()
+APART = "audio bulk bulk_cluster gpu_path kernels language_models manifests outputs properties trials wav2vec2".split()
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """These run beside the rest, which share servers and mostly wait for Ray."""
+    """Two groups that take about as long. The second shares its servers."""
     for item in items:
-        is_apart = item.path.stem.removeprefix("test_") in ONE_CORE_FILES and "engine" not in item.fixturenames
-        item.add_marker(pytest.mark.xdist_group("apart" if is_apart else "main"))
+        item.add_marker(pytest.mark.xdist_group("apart" if item.path.stem.removeprefix("test_") in APART else "main"))
 
 
 @pytest.fixture(scope="session", autouse=True)

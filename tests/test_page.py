@@ -70,7 +70,7 @@ def test_the_microphone_gets_live_captions(page):
 
 def test_docs_can_send_a_request(page):
     page.goto("/docs")
-    page.locator(".opblock-post .opblock-summary-control").click()
+    page.locator(".opblock-post .opblock-summary-control").first.click()
     page.get_by_text("Try it out").click()
     page.locator("input[type=file]").set_input_files(EXAMPLE_CLIP)
     page.get_by_text("Execute").click()

@@ -41,9 +41,11 @@ def test_the_cpu_config_runs(tiny_model, tiny_engine):
         keep_ray_private(box)
         (box.home / "cpu.yaml").write_text(yaml.safe_dump(settings))
 
-    with serving("serve", "run", "cpu.yaml", port=port, prepare=prepare, stop=signal.SIGINT) as server:
+    with serving("serve", "run", "cpu.yaml", port=port, prepare=prepare, stop=None) as server:
         assert server.post(EXAMPLE_CLIP.read_bytes()).json()["text"] == tiny_engine.transcribe(EXAMPLE_CLIP).text != ""
         assert ("127.0.0.1", port) in server.listening()
+        # With a config file it is Ray that stops, and its agents may stay for minutes.
+        assert (server.box.addresses_contacted() or set()) <= {"127.0.0.1", "::1"}
 
 
 def test_every_gpu_gets_a_replica_and_a_kill_leaves_the_port_free(tiny_model):

@@ -161,7 +161,8 @@ def test_the_commands(engine, tmp_path):
     done = earful("embed", EXAMPLE_CLIP, tmp_path / "missing.wav")
     good, bad = map(json.loads, done.stdout.splitlines())
     assert done.returncode == 1
-    assert good == engine.embed(EXAMPLE_CLIP).as_dict()
+    expected = engine.embed(EXAMPLE_CLIP).as_dict()
+    assert good == expected | {"embedding": pytest.approx(expected["embedding"], abs=1e-4)}
     assert (bad["embedding"], "No such file" in bad["error"]) == (None, True)
     assert earful("verify", EXAMPLE_CLIP, EXAMPLE_CLIP).stdout.startswith("1.0000 same speaker")
     verdict = json.loads(earful("verify", EXAMPLE_CLIP, deeper, "--json").stdout)

@@ -78,6 +78,7 @@ def keep_ray_private(box):
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "off",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_worker_niceness": "0",  # Or its workers starve beside the other tests.
     }
 
 
