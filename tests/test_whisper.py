@@ -61,6 +61,14 @@ def test_fp32_equals_transformers_with_different_settings_in_shared_batches(data
     assert results[4].text in render(results[4], "srt").replace("\n", "")
 
 
+def test_the_default_precision_drops_no_words(data):
+    """Base has channels that are quiet in speech and huge in its padding, which int8's calibration has to see."""
+    clips = [next((data / "librispeech").rglob(f"{name}.flac")) for name in ("5338-24615-0003", "700-122866-0025")]
+    with Engine("openai/whisper-base", language="en", word_times=False) as engine:
+        first, second = (plain(result.text) for result in engine.transcribe(clips))
+    assert "only thrown out for consideration" in first and "if she knew anything about" in second
+
+
 def test_an_english_only_model_equals_transformers_and_refuses_the_rest():
     with Engine(f"{WHISPER}.en", precision="fp32") as engine:
         result = engine.transcribe(SHORT)

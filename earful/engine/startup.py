@@ -69,7 +69,10 @@ def load_network(model: Model[Any], backend: Backend, options: EngineOptions = _
         clips = _calibration_clips()
         rows = sum(network.geometry.cost(len(clip)) for clip in clips)
         plan = dataclasses.replace(cpu_plan(rows, rows, network.geometry), row_sizes=(rows,))  # with no filler
+        # A product is calibrated by its first call, which must see every row: Whisper's padding has other outliers.
+        usual, backend.rows_at_once = backend.rows_at_once, rows
         Runner(network, backend, plan).run([Run(clip, model.trial_guide) for clip in clips])
+        backend.rows_at_once = usual
         loader.int8.save()
     return network
 

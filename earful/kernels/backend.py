@@ -11,7 +11,6 @@ from earful.kernels.linear import Activation, Dense, Linear
 from earful.kernels.onednn import PackedLinear, has_bf16
 from earful.kernels.suite import TWINS, Kernels
 
-_CPU_ROWS = 384
 _PRODUCT_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "fp8": torch.bfloat16}
 
 
@@ -23,6 +22,8 @@ class Backend:
     """Whether products run on packed oneDNN weights. All else then stays in float32."""
     kernels: Kernels = TWINS
     """Looked up at each call, so the twins can take over from kernels that fail their check."""
+    rows_at_once: int = 384
+    """For `by_rows`."""
 
     @property
     def dtype(self) -> torch.dtype:
@@ -43,7 +44,7 @@ class Backend:
 
     def by_rows(self, work: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor) -> torch.Tensor:
         """`work(x)`, if it treats rows apart. A CPU takes a few at a time, so that wide results stay in its cache."""
-        return torch.cat([work(rows) for rows in x.split(_CPU_ROWS)]) if x.is_cpu else work(x)
+        return torch.cat([work(rows) for rows in x.split(self.rows_at_once)]) if x.is_cpu else work(x)
 
     def upload(self, array: np.ndarray) -> torch.Tensor:
         """Without waiting for what is queued on the stream. The array must not change afterwards."""

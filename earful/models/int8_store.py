@@ -15,7 +15,7 @@ from earful.machine import cache_folder, return_freed_memory, written_whole
 
 log = logging.getLogger(__name__)
 
-_RECIPE = 1
+_RECIPE = 2
 """Raise this with any change to what the stored weights hold, so that old files are not read."""
 
 
