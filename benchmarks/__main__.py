@@ -68,8 +68,8 @@ def made(corpus: Corpus, seconds: float, feature: Feature, folder: Path) -> tupl
 def measurements(feature: Feature, wanted: list[str], clients: int, *sizes: Files) -> Iterator[tuple[str, Measured]]:
     task, settings = feature.task, feature.settings
     flags = interfaces.flags_of(settings)
-    if settings or feature.peer:  # Whatever is done only once, such as a download, is done here.
-        subprocess.run([sys.executable, "-m", "earful", task, EXAMPLE_CLIP, *flags], check=True, capture_output=True)
+    for each in {task, "transcribe"}:  # Whatever is done only once, such as a download, is done here.
+        subprocess.run([sys.executable, "-m", "earful", each, EXAMPLE_CLIP, *flags], check=True, capture_output=True)
     if "peer" in wanted and feature.peer:
         yield interfaces.in_a_process(*sizes, interfaces.from_files, *feature.peer)
     if "library" in wanted:
@@ -92,7 +92,8 @@ def report(
     peer = None
     for name, (start, short, long, peak, texts) in found:
         peer = peer or long
-        speeds = f"{small.seconds / short:,.1f}", f"{large.seconds / long:,.1f}", f"{peer / long:.2f}" * has_peer
+        is_alike = has_peer and (feature.task == "transcribe" or not any(texts))
+        speeds = f"{small.seconds / short:,.1f}", f"{large.seconds / long:,.1f}", f"{peer / long:.2f}" * is_alike
         wer = f"{corpus.wer(texts):.2f}" if any(texts) and any(corpus.references) else ""
         print_row([feature.name, name, *speeds, wer, f"{peak / 1e9:.1f}", f"{start:.1f}"])
 
