@@ -2,8 +2,9 @@ import sys
 from pathlib import Path
 
 # `python -m` puts the working folder first, where a user's own app.py would hide Earful's.
-sys.path[0] = str(Path(__file__).parents[1])
+if Path(sys.path[0]) == Path.cwd() != Path(__file__).parents[1]:
+    del sys.path[0]
 
-from earful.cli.main import run  # noqa: E402
+from earful.cli.main import run
 
 run(prog_name="earful")
