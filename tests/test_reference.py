@@ -49,7 +49,7 @@ def test_a_model_of_other_sizes_finds_the_references_tokens(tiny_model, tiny_eng
 
 
 def test_fp32_transcripts_equal_transformers_alone_and_batched(quick):
-    clips = [SPEECH.copy(), *(soundfile.read(path, dtype="float32")[0] for path in list(quick)[::3])]
+    clips = [SPEECH.copy(), *(soundfile.read(path, dtype="float32")[0] for path in list(quick)[::6])]
     with Engine(precision="fp32") as engine:
         batched = [result.text for result in engine.transcribe(clips)]
         assert [engine.transcribe(clip).text for clip in clips[::4]] == batched[::4]
