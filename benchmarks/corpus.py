@@ -79,9 +79,8 @@ def with_noise(samples: np.ndarray, decibels: float | None) -> np.ndarray:
     """White, and so far below the speech."""
     if decibels is None:
         return samples
-    return samples + np.random.default_rng(0).normal(0, samples.std() * 10 ** (-decibels / 20), len(samples)).astype(
-        "f"
-    )
+    noise = np.random.default_rng(0).normal(0, samples.std() * 10 ** (-decibels / 20), len(samples))
+    return samples + noise.astype(np.float32)
 
 
 def timed(work: Callable[..., Any], *arguments: object) -> tuple[float, Any]:
