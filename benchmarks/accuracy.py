@@ -37,7 +37,7 @@ def main() -> None:
     corpus = read_corpus(arguments.manifest)
     kinds = [(systems.earful, precision) for precision in ["fp32", *arguments.precisions]]
     kinds += [(simulated, precision) for precision in arguments.simulate]
-    kinds += [(peers.transformers, "float32", 1)] * arguments.reference
+    kinds += [(peers.transformers, 1, "float32")] * arguments.reference
     rows, exact = [], None
     for system, *settings in kinds:
         name, transcribe = system(arguments.model, *settings)

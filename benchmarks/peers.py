@@ -1,8 +1,10 @@
 """Other tools on the same models, each at its best."""
 
+import os
 import warnings
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 
@@ -12,19 +14,26 @@ from earful.machine import cache_folder, usable_cores
 from earful.models.campplus.finding import find_checkpoint
 
 
-def transformers(name: str, dtype: str | None = None, batch_size: int | None = None) -> tuple[str, Runnable]:
+def _fastest_device_and_type() -> tuple[str, str]:
+    import torch
+
+    from earful.kernels.onednn import has_bf16
+
+    return ("cuda", "bfloat16") if torch.cuda.is_available() else ("cpu", "bfloat16" if has_bf16() else "float32")
+
+
+def transformers(name: str, batch_size: int | None = None, dtype: str | None = None) -> tuple[str, Runnable]:
     """In batches of clips sorted by length. On a CPU, wav2vec2 is fastest clip by clip."""
     import torch
     import transformers as library
 
-    from earful.kernels.onednn import has_bf16
-
-    dtype = dtype or ("bfloat16" if torch.cuda.is_available() or has_bf16() else "float32")
+    device, fastest = _fastest_device_and_type()
+    dtype = dtype or fastest
     library.logging.disable_progress_bar()
     library.logging.set_verbosity_error()
     warnings.filterwarnings("ignore", "Using the model-agnostic default")
     config, processor = library.AutoConfig.from_pretrained(name), library.AutoProcessor.from_pretrained(name)
-    device, is_ctc = "cuda" if torch.cuda.is_available() else "cpu", config.model_type == "wav2vec2"
+    is_ctc = config.model_type == "wav2vec2"
     size = batch_size or (128 if device == "cuda" else 1 if is_ctc else 4)
     model = getattr(library, config.architectures[0]).from_pretrained(name, dtype=getattr(torch, dtype)).to(device)
 
@@ -41,6 +50,49 @@ def transformers(name: str, dtype: str | None = None, batch_size: int | None = N
         ]
 
     return f"transformers {dtype}, batch {size}", partial(in_sorted_batches, transcribe, size)
+
+
+def onnx_asr(export: Path, batch_size: int = 1) -> tuple[str, Runnable]:
+    """On the CPU, from a folder with Parakeet's fp32 export (pip install onnx onnx-asr onnxruntime).
+
+    Only its products are put into int8: ONNX Runtime's 8-bit convolutions are slower than its fp32 ones.
+    """
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnx_asr as library
+    from onnxruntime import SessionOptions
+    from onnxruntime.quantization import quantize_dynamic
+
+    for part in ("encoder", "decoder_joint"):
+        if not (converted := export / f"{part}-model.products.onnx").exists():
+            quantize_dynamic(export / f"{part}-model.onnx", converted, ["MatMul", "LSTM"], per_channel=True)
+    session = SessionOptions()
+    session.intra_op_num_threads = usable_cores()
+    session.add_session_config_entry("session.force_spinning_stop", "1")  # Its sessions take turns on the cores.
+    model = library.load_model(
+        "nemo-conformer-tdt", export, quantization="products", sess_options=session, providers=["CPUExecutionProvider"]
+    )
+    return f"onnx-asr int8, batch {batch_size}", partial(in_sorted_batches, model.recognize, batch_size)
+
+
+def nemo(archive: Path, batch_size: int | None = None) -> tuple[str, Runnable]:
+    """From Parakeet's .nemo file (pip install 'nemo-toolkit[asr]'). Its `transcribe` is slower than its parts."""
+    import torch
+    from nemo.collections.asr.models import ASRModel
+    from nemo.utils import logging
+
+    logging.set_verbosity(logging.ERROR)
+    device, dtype = _fastest_device_and_type()
+    size, config = batch_size or (128 if device == "cuda" else 4), ASRModel.restore_from(archive, return_config=True)
+    config.encoder.use_pytorch_sdpa = device == "cuda"
+    model = ASRModel.restore_from(archive, config, device).to(getattr(torch, dtype)).eval()
+
+    @torch.inference_mode()
+    def transcribe(clips: list[np.ndarray]) -> list[str]:
+        signal = torch.nn.utils.rnn.pad_sequence(list(map(torch.from_numpy, clips)), batch_first=True).to(device)
+        encoded = model(input_signal=signal, input_signal_length=torch.tensor(list(map(len, clips)), device=device))
+        return [found.text for found in model.decoding.rnnt_decoder_predictions_tensor(*encoded)]
+
+    return f"NeMo {dtype}, batch {size}", partial(in_sorted_batches, transcribe, size)
 
 
 def faster_whisper(name: str, batch_size: int = 8) -> tuple[str, Runnable]:
