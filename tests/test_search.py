@@ -7,9 +7,11 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
 
+import hypothesis
 import numpy as np
 import pytest
 import torch
+from hypothesis import strategies as st
 
 from app.vosk.messages import Config, final_message
 from earful import Engine, SetupError
@@ -18,7 +20,7 @@ from earful.kernels.packing import Geometry
 from earful.kernels.plan import Plan, cpu_plan
 from earful.kernels.transducer import Vocabulary
 from earful.options import CallOptions
-from earful.search import attention, ctc_frames
+from earful.search import attention
 from earful.search.beam_tdt import MOST_STEPS_PER_ROW, BeamTdt
 from earful.search.ctc import CtcSearch
 from earful.search.guidance import Guidance, WordCosts
@@ -28,6 +30,7 @@ from earful.search.ngram.store import load_language_model
 from earful.search.prompting import Prompting
 from earful.search.scorers import Tables
 from earful.search.transducer import Prediction, Transducer
+from earful.search.word_hashes import joined, spelling_of
 from tests.support.batches import packing_of
 from tests.support.language_models import ARPA, backed_off, entries_of
 from tests.support.speech import SPEECH, WAV2VEC2, WHISPER, plain
@@ -85,25 +88,37 @@ def test_ctc_with_a_language_model_and_keywords_equals_trying_every_path(seeded,
 
 @pytest.mark.parametrize("has_model", [False, True])
 def test_settling_frames_and_cutting_clips_keep_the_best_texts(seeded, tmp_path, monkeypatch, has_model):
-    """On peaked logits, as a real model's are, against the search that does neither."""
+    """On peaked logits, as a real model's are, against the search that does neither, and alone as in a batch."""
     letters, costs = Letters([b"", b" ", b"a", b"b", b"c"]), WordCosts(0.3, 2.0, -1.5, 0.0)
     (tmp_path / "lm").write_text(ARPA)
     model = load_language_model(str(tmp_path / "lm"), letters) if has_model else None
-    text = "".join(["ab ", "c ", "ba ", "cc "][n] for n in torch.randint(4, (20,)))
-    path = torch.tensor([token for letter in text for token in ("_ abc".index(letter), 0)][:64])
-    logits = torch.randn(64, 5) + 20 * torch.eye(5)[path]
-    logits[2::29] /= 10
-    monkeypatch.setattr(ctc_frames, "LEAST_PART", 4)
+    text = "".join(["ab ", "c ", "ba ", "cc ", "abca "][n] for n in torch.randint(5, (40,)))
+    labels = [token for letter in text for token in ["_ abc".index(letter)] * int(torch.randint(1, 3, ())) + [0]]
+    logits = torch.randn(160, 5) + 30 * torch.eye(5)[labels[:160]]
+    logits[2::61] /= 15
     results, parts = [], []
-    for margin in (12.0, math.inf):
-        search = CtcSearch(Tables(Guidance(letters, 200, model, costs, margin), BACKEND), 5, 0, PLAN)
+    for margin, rows in [(math.inf, [160]), (24.0, [160]), (24.0, [21, 160])]:
+        tables = Tables(Guidance(letters, 200, model, costs, margin), BACKEND)
+        search = CtcSearch(tables, 5, 0, cpu_plan(200, 200, GEOMETRY))
         monkeypatch.setattr(search._beam, "_joined", Mock(wraps=search._beam._joined))
-        search.encoded.copy_(logits)
-        results += searched(search, [64], [None])
-        parts.append(len(search._beam._joined.call_args.args[1]))
-    assert parts[0] > parts[1] == 1
-    best = list(results[1])[:5]
-    assert [results[0][text] for text in best] == pytest.approx([results[1][text] for text in best], abs=0.01)
+        search.encoded.normal_()[sum(rows) - 160 : sum(rows)] = logits
+        results.append(searched(search, rows, [None] * len(rows))[-1])
+        parts.append(len(search._beam._joined.call_args.args[2]))
+    assert parts[2] == parts[1] > parts[0] == 1
+    best = list(results[0])[:5]
+    # What all texts have in common is not searched, and adds nothing to their scores.
+    behind = [[each[text] - each[best[0]] for text in best] for each in results]
+    assert (
+        behind[1] == pytest.approx(behind[0], abs=0.01)
+        and list(results[2].items())[:20] == list(results[1].items())[:20]
+    )
+
+
+@hypothesis.given(st.lists(st.text(max_size=4), min_size=1, max_size=12), st.sets(st.integers(1, 11)))
+def test_joined_spellings_are_those_of_the_joined_texts(texts, cuts):
+    firsts = [0, *sorted(cut for cut in cuts if cut < len(texts))]
+    whole = ["".join(texts[first:after]) for first, after in itertools.pairwise([*firsts, len(texts)])]
+    assert np.array_equal(joined(spelling_of(texts), np.array(firsts)), spelling_of(whole))
 
 
 def test_a_transducer_equals_trying_every_path(seeded):

@@ -101,10 +101,9 @@ def _alternatives(utterances: Sequence[Transcript], config: Config) -> list[dict
         for each in utterances
     ]
     by_text: dict[str, dict[str, Any]] = {}
-    for score, taken in best_choices(
-        [[it.score for it in each] for each in choices], max(map(len, choices), default=1)
-    ):
-        reading = _reading([word for at, each in enumerate(choices) for word in each[taken.get(at, 0)].words], config)
+    scores = [[it.score for it in each] for each in choices]
+    for score, taken in zip(*best_choices(scores, max(map(len, choices), default=1)), strict=True):
+        reading = _reading([word for at, each in enumerate(choices) for word in each[taken[at]].words], config)
         by_text.setdefault(reading["text"], {"confidence": round(score, 3)} | reading)
     return list(by_text.values())[: config.max_alternatives]
 

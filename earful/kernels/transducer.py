@@ -53,9 +53,7 @@ def advance(
     The last line of `records` stays zero: clips that emit nothing write there.
     """
     tokens = len(vocabulary.embedding)
-    scores = logits[:, :tokens].masked_fill(vocabulary.allowed[cursors.script] == 0, -torch.inf)
-    best, token = scores.max(1)
-    probability = scores.sub_(best[:, None]).exp_().sum(1).reciprocal_()
+    probability, token = vocabulary.allowed_only(logits[:, :tokens].clone(), cursors.script).softmax(1).max(1)
     duration = vocabulary.durations[logits[:, tokens:].argmax(1)]
     active = cursors.row < cursors.end
     emitted = active & (token != vocabulary.blank)

@@ -14,8 +14,9 @@ def alternatives(
 ) -> tuple[Alternative, ...]:
     """Each piece's readings are best first. Those that differ only in their tokens or times count once."""
     different, found = list(map(_different, pieces)), []
-    for score, taken in best_choices([[score for score, _ in each] for each in different], max(map(len, pieces))):
-        text, words = write([each[taken.get(piece, 0)][1] for piece, each in enumerate(different)])
+    scores = [[score for score, _ in each] for each in different]
+    for score, taken in zip(*best_choices(scores, max(map(len, pieces))), strict=True):
+        text, words = write([each[taken[piece]][1] for piece, each in enumerate(different)])
         found.append(Alternative(text, round(score, 3), tuple(words) if with_words else ()))
     return tuple(found)
 

@@ -10,15 +10,13 @@ import torch
 from earful.kernels.packing import Packing
 from earful.kernels.plan import Plan
 from earful.search.beam_ctc import BeamCtc
-from earful.search.ctc_frames import Frames, collapse
+from earful.search.ctc_frames import Clip, collapse
 from earful.search.found import Found
 from earful.search.interface import Work
 from earful.search.scorers import Tables
 
 _GATHERED_BATCHES = 8
 """On a CPU, a step's cost is mostly that of launching it, so the beam search takes several batches at once."""
-_MODELS_REACH = 0.7
-"""The share of the margin that a language model can make up for in one frame. Keywords may make up for all."""
 
 
 class CtcSearch:
@@ -26,7 +24,6 @@ class CtcSearch:
 
     def __init__(self, tables: Tables, tokens: int, blank: int, plan: Plan) -> None:
         backend, guidance, self._blank, self._batch_rows = tables.backend, tables.guidance, blank, plan.max_rows
-        self._margin = guidance.margin
         self._beam_for_all = guidance.beam > 1 or guidance.language_model is not None
         self._most_rows = plan.max_rows * (_GATHERED_BATCHES if plan.lanes == 1 else 1)
         self._candidates = min(guidance.candidates, tokens)
@@ -34,7 +31,7 @@ class CtcSearch:
         self.encoded = torch.zeros(plan.max_rows, tokens, device=backend.device)
         self._host = backend.host_twin(torch.zeros(2, plan.max_rows, self._candidates, device=backend.device))
         self._arriving: list[tuple[int, slice, Any]] = []
-        self._waiting: dict[int, tuple[Frames, Any]] = {}
+        self._waiting: dict[int, Clip] = {}
         self._held_rows = self._slots = 0
         self._may_wait = False
 
@@ -62,21 +59,20 @@ class CtcSearch:
         self._may_wait = may_wait and self.room >= self._batch_rows
 
     def look(self) -> dict[int, Found] | None:
-        if self._beam.is_running:
-            return self._ended(self._beam.results())
+        if searched := self._beam.results():
+            slots, self._waiting = self._waiting, {}
+            return self._ended(dict(zip(slots, searched, strict=True)))
         (tokens, values), found = self._host.numpy(), {}
         for slot, rows, keywords in self._arriving:
             if self._beam_for_all or keywords:
-                margin = self._margin * (1 if keywords else _MODELS_REACH)
-                self._waiting[slot] = Frames(tokens[rows], values[rows], margin, self._blank), keywords
+                self._waiting[slot] = Clip(tokens[rows].copy(), values[rows].copy(), keywords)
             else:
                 found[slot] = Found(
                     collapse(tokens[rows, 0], values[rows, 0], np.arange(rows.stop - rows.start + 1), self._blank)
                 )
         self._arriving = []
         if self._waiting and not self._may_wait and not found:
-            self._beam.run(self._waiting)
-            self._waiting = {}
+            self._beam.run(list(self._waiting.values()))
             return None
         return found if self._waiting else self._ended(found)
 

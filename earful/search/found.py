@@ -1,10 +1,10 @@
 """What a search finds in one piece of audio, and the best ways to join several."""
 
-import heapq
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 
 from earful.kernels.tokens import NO_TOKENS, Tokens
 
@@ -39,14 +39,21 @@ class Found(NamedTuple):
         )
 
 
-def best_choices(parts: Sequence[Sequence[float]], count: int) -> list[tuple[float, dict[int, int]]]:
-    """The best sums of one score from each part, whose scores are best first, with the choices that are not first."""
-    best: list[tuple[float, dict[int, int]]] = [(0.0, {})]
-    for part, scores in enumerate(parts):
-        sums = ((total + score, at, place) for at, (total, _) in enumerate(best) for place, score in enumerate(scores))
-        kept = heapq.nlargest(count, sums, key=lambda each: each[0])
-        best = [(total, best[at][1] | {part: place} if place else best[at][1]) for total, at, place in kept]
-    return best
+def best_choices(
+    parts: Sequence[npt.ArrayLike], count: int, margin: float = np.inf
+) -> tuple[list[float], npt.NDArray[np.intp]]:
+    """The best sums of one score from each part, down to `margin` below the first, and their [sums, parts] choices."""
+    totals, steps = np.zeros(1), []
+    for scores in parts:
+        sums = np.add.outer(totals, scores)
+        kept = np.flatnonzero(~(sums < sums.max() - margin))
+        kept = kept[np.argsort(-sums.take(kept), kind="stable")[:count]]
+        totals = sums.take(kept)
+        steps.append(np.divmod(kept, sums.shape[1]))
+    choices, places = np.empty((len(totals), len(parts)), np.intp), np.arange(len(totals))
+    for part, (earlier, own) in reversed(list(enumerate(steps))):
+        choices[:, part], places = own[places], earlier[places]
+    return totals.tolist(), choices
 
 
 def in_a_row(parts: Sequence[Found]) -> Found:
@@ -56,10 +63,6 @@ def in_a_row(parts: Sequence[Found]) -> Found:
     if not any(part.ranked for part in parts):
         return Found(np.concatenate([NO_TOKENS, *(part.tokens for part in parts)]))
     choices = [part.ranked or [Hypothesis(0.0, part.tokens)] for part in parts]
-    best = best_choices([[it.score for it in each] for each in choices], max(map(len, choices)))
-    return Found.of(
-        [
-            Hypothesis(score, np.concatenate([each[taken.get(part, 0)].tokens for part, each in enumerate(choices)]))
-            for score, taken in best
-        ]
-    )
+    scores, taken = best_choices([[it.score for it in each] for each in choices], max(map(len, choices)))
+    texts = (np.concatenate([each[at].tokens for each, at in zip(choices, line, strict=True)]) for line in taken)
+    return Found.of(list(map(Hypothesis, scores, texts)))

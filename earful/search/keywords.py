@@ -3,13 +3,15 @@
 It works on folded letters, so a phrase is favoured in any letter case and however it is cut into tokens.
 """
 
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 
 from earful.search.automaton import LAST_KEY, Automaton
-from earful.search.letters import Letters, fold, prefixes, spelling_arcs
+from earful.search.letters import Letters, fold, prefixes
 from earful.spacing import has_unspaced
 
 KEYWORD_DEPTH = 3
@@ -46,7 +48,7 @@ def compile_keywords(phrases: tuple[str, ...], letters: Letters, reward: float) 
         )
     fallback_weights = earned[fallbacks] + (kept - earned)[:, None]
     fallback_weights[:, 0] = 0
-    sources, units, targets = spelling_arcs(nodes, letters.units).T
+    sources, units, targets = _spelling_arcs(nodes, letters.units).T
     arcs = sources * len(letters.units) + units, earned[targets] - earned[sources], targets
     keys, weights, targets = (
         np.append(it, np.array(last, it.dtype)) for it, last in zip(arcs, (LAST_KEY, 0, 0), strict=True)
@@ -58,3 +60,17 @@ def compile_keywords(phrases: tuple[str, ...], letters: Letters, reward: float) 
 def _length(prefix: bytes) -> float:
     text = prefix.decode(errors="ignore").replace(" ", "")
     return len(text) + (0 if text.isascii() else (_LETTERS_IN_A_SYLLABLE - 1) * sum(map(has_unspaced, text)))
+
+
+def _spelling_arcs(nodes: Mapping[bytes, int], units: Mapping[bytes, int]) -> npt.NDArray[np.int64]:
+    """Every step that a unit can take in a trie, as sorted lines of source, unit and target."""
+    longest = max(map(len, units))
+    arcs = [
+        field
+        for prefix, node in nodes.items()
+        for cut in range(max(len(prefix) - longest, 0), len(prefix))
+        if (unit := units.get(prefix[cut:]))
+        for field in (nodes[prefix[:cut]], unit, node)
+    ]
+    table = np.array(arcs, np.int64).reshape(-1, 3)
+    return table[np.lexsort((table[:, 1], table[:, 0]))]

@@ -1,11 +1,15 @@
 """Text as the scorers see it: letters in one case, with no punctuation, however a model cuts it into tokens."""
 
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+
+from earful.search.word_hashes import Spelling, spelling_of
+from earful.spacing import has_unspaced
 
 
 @cache
@@ -35,7 +39,20 @@ class Letters:
 
     def __init__(self, tokens: Iterable[bytes]) -> None:
         self.of_token = list(map(_folded_token, tokens))
-        self.units, self.unit_of = numbered(self.of_token)
+        self.units = {text: number for number, text in enumerate(dict.fromkeys([b"", *self.of_token]))}
+        self.unit_of = np.array([self.units[text] for text in self.of_token], np.int64)
+
+    @cached_property
+    def spellings(self) -> Spelling[Any]:
+        """What each token adds to a word. Digits add nothing, or a model of spelt-out text would make words of them."""
+        texts = [token.decode(errors="ignore").replace(" ", "") for token in self.of_token]
+        return spelling_of(["" if text.isdigit() else text for text in texts])
+
+    @cached_property
+    def ends_word(self) -> npt.NDArray[np.bool_]:
+        """By token: whether the word before it is then whole."""
+        starts = (token.decode(errors="ignore")[:1] for token in self.of_token)
+        return np.array([start == " " or has_unspaced(start) for start in starts])
 
     @cached_property
     def _alphabet(self) -> set[int]:
@@ -48,12 +65,6 @@ class Letters:
         )
 
 
-def numbered(texts: list[bytes]) -> tuple[dict[bytes, int], npt.NDArray[np.int64]]:
-    """The different texts with the empty one first, and each one's number."""
-    numbers = {text: number for number, text in enumerate(dict.fromkeys([b"", *texts]))}
-    return numbers, np.array([numbers[text] for text in texts], np.int64)
-
-
 def prefixes(texts: Iterable[bytes]) -> dict[bytes, int]:
     """The nodes of a trie, each after its parent. The root is 0."""
     nodes = {b"": 0}
@@ -61,17 +72,3 @@ def prefixes(texts: Iterable[bytes]) -> dict[bytes, int]:
         for length in range(1, len(text) + 1):
             nodes.setdefault(text[:length], len(nodes))
     return nodes
-
-
-def spelling_arcs(nodes: Mapping[bytes, int], units: Mapping[bytes, int]) -> npt.NDArray[np.int64]:
-    """Every step that a unit can take in a trie, as sorted lines of source, unit and target."""
-    longest = max(map(len, units))
-    arcs = [
-        field
-        for prefix, node in nodes.items()
-        for cut in range(max(len(prefix) - longest, 0), len(prefix))
-        if (unit := units.get(prefix[cut:]))
-        for field in (nodes[prefix[:cut]], unit, node)
-    ]
-    table = np.array(arcs, np.int64).reshape(-1, 3)
-    return table[np.lexsort((table[:, 1], table[:, 0]))]

@@ -14,8 +14,10 @@ from earful.kernels.backend import Backend
 from earful.search.automaton import LAST_KEY, Automaton
 from earful.search.guidance import Guidance, WordCosts
 from earful.search.keywords import KEYWORD_DEPTH, Keywords
+from earful.search.letters import Letters
 from earful.search.ngram.lexicon import Lexicon
 from earful.search.ngram.store import LanguageModel
+from earful.search.word_hashes import Spelling
 
 CONTEXT_FIELDS = 4
 _HISTORY, _WORD, _PHRASE, PHRASE_BASE = range(CONTEXT_FIELDS)
@@ -45,7 +47,7 @@ def follow(
 class WordScorer:
     """A word is charged as it is spelt, for the likeliest that it may become, and settled when it ends."""
 
-    def __init__(self, model: LanguageModel, costs: WordCosts, device: torch.device) -> None:
+    def __init__(self, model: LanguageModel, costs: WordCosts, letters: Letters, device: torch.device) -> None:
         automaton, self._size, self.start, unknown = model.grammar
         self._grammar = Automaton(*(torch.from_numpy(array).to(device) for array in automaton))
         self._lexicon = lexicon = Lexicon(*(torch.from_numpy(array).to(device) for array in model.lexicon))
@@ -55,8 +57,9 @@ class WordScorer:
         prospects[0] = 0
         self._prospects = costs.weight * prospects
         self._settlements = costs.weight * (costs.word_bonus + costs.unknown_word * (lexicon.words == unknown))
-        self._units, closes, letters = lexicon.tokens.T.contiguous()
-        self._closes, self._letter_costs = closes != 0, costs.weight * costs.unknown_letter * letters
+        self._tokens = Spelling(*(torch.from_numpy(array).to(device) for array in letters.spellings))
+        self._closes = torch.from_numpy(letters.ends_word).to(device)
+        self._letter_cost = costs.weight * costs.unknown_letter
 
     def end_word(self, histories: Tensor, nodes: Tensor) -> tuple[Tensor, Tensor]:
         """The whole score of each row's word if it ended here, and the history after it."""
@@ -67,16 +70,20 @@ class WordScorer:
     def owed(self, histories: Tensor, nodes: Tensor) -> Tensor:
         return self.end_word(histories, nodes)[0] - self._prospects.take(nodes)
 
-    def extend(self, histories: Tensor, nodes: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        lexicon, closes, units = self._lexicon, self._closes.take(tokens), self._units.take(tokens)
+    def extend(
+        self, histories: Tensor, nodes: Tensor, tokens: Tensor, runs: Spelling[Tensor] | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        lexicon, closes = self._lexicon, self._closes.take(tokens)
+        factors, offsets, letters = (each.take(tokens) for each in self._tokens)
         word_scores, after_word = self.end_word(histories, nodes)
-        sources = nodes[:, None].masked_fill(closes, 0)
-        wanted = torch.add(units, sources, alpha=len(self._units))
-        arcs = torch.searchsorted(lexicon.keys, wanted)
-        is_lost = lexicon.keys.take(arcs) != wanted
-        targets = torch.where(units == 0, sources, lexicon.targets.take(arcs).masked_fill_(is_lost, self._lost))
+        wanted = offsets.addcmul_(lexicon.hashes.take(nodes)[:, None].masked_fill(closes, 0), factors)
+        if runs:
+            wanted, letters = torch.addcmul(runs.offsets, wanted, runs.factors), letters.add_(runs.letters)
+        places = torch.searchsorted(lexicon.keys, wanted)
+        is_lost = lexicon.keys.take(places) != wanted
+        targets = lexicon.targets.take(places).masked_fill_(is_lost, self._lost)
         scores = self._prospects.take(targets) - self._prospects.take(nodes)[:, None]
-        scores.addcmul_(word_scores[:, None], closes).addcmul_(self._letter_costs.take(tokens), is_lost)
+        scores.addcmul_(word_scores[:, None], closes).add_(letters.mul_(is_lost), alpha=self._letter_cost)
         return scores, torch.where(closes, after_word[:, None], histories[:, None]), targets
 
 
@@ -87,7 +94,7 @@ class Tables:
         self.guidance, self.backend = guidance, backend
         self.units = torch.from_numpy(guidance.letters.unit_of).to(backend.device)
         model = guidance.language_model
-        self.words = WordScorer(model, guidance.costs, backend.device) if model else None
+        self.words = WordScorer(model, guidance.costs, guidance.letters, backend.device) if model else None
 
 
 class Scorers:
@@ -129,12 +136,15 @@ class Scorers:
             contexts[:, _PHRASE:] = [(each.start, self._bases[id(each)]) if each else (0, 0) for each in keywords]
         return contexts
 
-    def extend(self, contexts: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """What each of [rows, candidates] tokens adds, and the contexts after. One with no letters changes nothing."""
+    def extend(self, contexts: Tensor, tokens: Tensor, runs: Spelling[Tensor] | None = None) -> tuple[Tensor, Tensor]:
+        """What each of [rows, candidates] tokens adds, and the contexts after. One with no letters changes nothing.
+
+        A row without keywords may have a run of letters that follows its token, within the word.
+        """
         fields = [field[:, None].expand_as(tokens) for field in contexts.T]
         histories, nodes, phrases, bases = contexts.T.contiguous()
         if self._words:
-            scores, fields[_HISTORY], fields[_WORD] = self._words.extend(histories, nodes, tokens)
+            scores, fields[_HISTORY], fields[_WORD] = self._words.extend(histories, nodes, tokens, runs)
         else:
             scores = torch.zeros(tokens.shape, device=tokens.device)
         if self.has_keywords:

@@ -1,4 +1,4 @@
-"""How a speech model's tokens spell an n-gram model's words."""
+"""The words of an n-gram model that a speech model can spell, found by the hashes of their first letters."""
 
 import re
 from typing import Any, Generic, NamedTuple
@@ -6,10 +6,11 @@ from typing import Any, Generic, NamedTuple
 import numpy as np
 
 from earful.errors import SetupError
-from earful.search.automaton import LAST_KEY, Array
-from earful.search.letters import Letters, fold, numbered, prefixes, spelling_arcs
+from earful.search.automaton import Array
+from earful.search.letters import Letters, fold, prefixes
 from earful.search.ngram.arpa import Arpa, wrong
 from earful.search.ngram.grammar import Grammar
+from earful.search.word_hashes import hashes_of
 from earful.spacing import UNSPACED_LETTERS, has_unspaced
 
 _WORD = re.compile(f"[{UNSPACED_LETTERS}]|[^ {UNSPACED_LETTERS}]+")
@@ -19,15 +20,16 @@ _CONTROL = re.compile(r"<.*>|\[.*\]")
 class Lexicon(NamedTuple, Generic[Array]):
     """A trie of folded letters. Node 0 is between words, and the last is within a word that is not known."""
 
+    hashes: Array
+    """By node, of its letters."""
     keys: Array
-    """[arcs], sorted: the node times the number of tokens, plus the unit."""
+    """The same, sorted."""
     targets: Array
+    """Each key's node."""
     words: Array
     """By node: the word that ends there, or the unknown one."""
     prospects: Array
     """By node: the logarithm of the likeliest word's probability that it may become."""
-    tokens: Array
-    """[tokens, 3]: its unit, whether it ends the word before it, and its number of letters."""
 
 
 def words_of(text: str) -> list[str]:
@@ -45,14 +47,9 @@ def build_lexicon(arpa: Arpa, grammar: Grammar, letters: Letters) -> Lexicon[Any
         while spelling and prospects[node := nodes[spelling]] < probability:
             prospects[node], spelling = probability, spelling[:-1]
     prospects[0], prospects[-1] = 0, probabilities[grammar.unknown]
-    texts = [token.decode(errors="ignore") for token in letters.of_token]
-    # Numbers pass unjudged, or a model of spelt-out text would turn them into words.
-    bare = [b"" if text.strip().isdigit() else text.replace(" ", "").encode() for text in texts]
-    units, unit_of = numbered(bare)
-    closes = [text[:1] == " " or has_unspaced(text[:1]) for text in texts]
-    sources, labels, targets = spelling_arcs(nodes, units).T
-    tokens = np.stack([unit_of, closes, [len(unit.decode()) for unit in bare]], 1)
-    return Lexicon(np.append(sources * len(texts) + labels, LAST_KEY), np.append(targets, 0), words, prospects, tokens)
+    hashes = np.append(hashes_of(nodes), np.iinfo(np.int64).max)  # so that every search of the keys lands on one
+    order = np.argsort(hashes)
+    return Lexicon(hashes, hashes[order], order, words, prospects)
 
 
 def _spellings(arpa: Arpa, letters: Letters) -> dict[bytes, int]:

@@ -20,7 +20,7 @@ from earful.search.ngram.lexicon import Lexicon, build_lexicon
 
 log = logging.getLogger(__name__)
 
-_RECIPE = 1
+_RECIPE = 2
 """Raise this with any change to what the stored arrays hold, so that old files are not read."""
 
 
