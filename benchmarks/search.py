@@ -99,24 +99,30 @@ def with_lists(engine: Engine, clips: list[np.ndarray], lists: list[list[str]], 
         return list(callers.map(lambda clip, it: engine.transcribe(clip, keywords=it, **settings).text, clips, lists))
 
 
+def thousand_words(text: Path) -> list[str]:
+    """Ordinary long ones, which sound like many that are said."""
+    return sorted({word for word in words_of(text.read_text("utf-8")) if len(word) > 6})[::3][:1000]
+
+
 def keywords(corpus: Corpus, model: str, text: Path) -> None:
     with Engine(model) as plain, Engine(model, beam=4) as beam:
         greedy = texts_of(plain, corpus.clips)
         missed, lists = keyword_lists(corpus, greedy, rare_words(corpus, text))
-        runs = {"Greedy, none": greedy, "Greedy": with_lists(plain, corpus.clips, lists)}
-        runs["Beam 4"] = with_lists(beam, corpus.clips, lists)
-    scored = {name: recall(corpus, missed, texts) for name, texts in runs.items()}
-    wrong = scored["Greedy, none"][0]
-    rows = [[name, f"{100 * (1 - still / wrong):.0f}", f"{others:.2f}"] for name, (still, others) in scored.items()]
-    print_table(["100 keywords", f"Of {wrong} rare words, % recovered", "WER % on the others"], rows)
+        wrong, others = recall(corpus, missed, greedy)
+        rows = [["Greedy, with no keywords", "0", f"{others:.2f}", f"{corpus.wer(greedy):.2f}"]]
+        for name, engine in {"Greedy": plain, "Beam 4": beam}.items():
+            still, others = recall(corpus, missed, with_lists(engine, corpus.clips, lists))
+            misled = corpus.wer(texts_of(engine, corpus.clips, keywords=thousand_words(text)))
+            rows.append([name, f"{100 * (1 - still / wrong):.0f}", f"{others:.2f}", f"{misled:.2f}"])
+    header = f"Of {wrong} rare words, % recovered", "WER % on the others", "WER % with 1,000 ordinary words"
+    print_table(["Search", *header], rows)
 
 
 def speed(corpus: Corpus, model: str, lm: Path, text: Path) -> None:
-    thousand = sorted({word for word in words_of(text.read_text("utf-8")) if len(word) > 6})[::3][:1000]
     plain, beam = Engine(model), Engine(model, beam=4, lm=lm if open_model(model).word_costs else None)
     runs = {
         "Greedy": partial(texts_of, plain),
-        "Greedy, 1,000 keywords": partial(texts_of, plain, keywords=thousand),
+        "Greedy, 1,000 keywords": partial(texts_of, plain, keywords=thousand_words(text)),
         "Beam 4, with the model if it takes one": partial(texts_of, beam),
     }
     rounds = [[timed(run, corpus.clips)[0] for run in runs.values()] for _ in range(4)][1:]

@@ -28,7 +28,7 @@ from earful.search.keywords import compile_keywords
 from earful.search.letters import Letters
 from earful.search.ngram.store import load_language_model
 from earful.search.prompting import Prompting
-from earful.search.scorers import Tables
+from earful.search.scorers import Scorers, Tables
 from earful.search.transducer import Prediction, Transducer
 from earful.search.word_hashes import joined, spelling_of
 from tests.support.batches import packing_of
@@ -205,6 +205,23 @@ def test_a_beam_gives_alternatives_and_word_times_alone_or_batched(model, engine
     config = Config(sample_rate=16_000, max_alternatives=2, punctuation=True)
     assert [it["text"] for it in json.loads(final_message([result], None, config))["alternatives"]] == list(texts[:2])
     assert (plain(result.words[-1].word), result.words[-1].end) == ("appear", pytest.approx(11.2, abs=0.3))
+
+
+def test_a_keyword_earns_less_in_a_long_list_and_no_more_for_being_long():
+    letters = Letters([b"", b" ", *(bytes([letter]) for letter in b"abcdefghij")])
+    others = ["".join(word) for word in itertools.product("abcdefghij", repeat=3)]
+
+    def earned(word, rest):
+        keywords, scorers = compile_keywords((word, *rest), letters, 1.0), Scorers(Tables(Guidance(letters), BACKEND))
+        contexts, total = torch.from_numpy(scorers.load([keywords])), 0.0
+        for letter in word:
+            score, contexts = scorers.extend(contexts, torch.tensor([[letters.of_token.index(letter.encode())]]))
+            total, contexts = total + float(score), contexts[:, 0]
+        return total
+
+    assert earned("badge", others[:50]) == earned("badge", []) == 4
+    assert earned("badge", others[:999]) == pytest.approx(2)
+    assert earned("beheadedjade", []) == earned("beheade", []) == 6
 
 
 def test_keywords_come_as_a_list_a_text_or_a_file_but_a_list_names_no_file(tmp_path):

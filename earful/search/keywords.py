@@ -3,6 +3,7 @@
 It works on folded letters, so a phrase is favoured in any letter case and however it is cut into tokens.
 """
 
+import math
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -18,6 +19,10 @@ KEYWORD_DEPTH = 3
 
 _FREE_LETTERS = 1.0
 """Too many words start like some keyword for a first letter to earn anything."""
+_MOST_LETTERS = 7.0
+"""Later ones earn nothing, or a long keyword would replace any word that sounds a little like it."""
+_SHORT_LIST, _FREE_FOR_TENFOLD = 100, 2.0
+"""In a longer list each keyword is less likely to be said, so each tenfold makes more letters free."""
 _LETTERS_IN_A_SYLLABLE = 2.5
 """What a character of a script without spaces counts as."""
 
@@ -36,10 +41,11 @@ def compile_keywords(phrases: tuple[str, ...], letters: Letters, reward: float) 
     whole = {f" {text}".encode() for text in usable.values()}
     whole |= {text.encode() for text in usable.values() if has_unspaced(text[0])}
     nodes = prefixes(sorted(whole))
+    free = _FREE_LETTERS + _FREE_FOR_TENFOLD * math.log10(max(len(set(usable.values())) / _SHORT_LIST, 1))
     earned, kept = np.zeros((2, len(nodes)), np.float32)
     fallbacks = np.zeros((len(nodes), KEYWORD_DEPTH), np.int64)
     for prefix, node in list(nodes.items())[1:]:
-        earned[node] = reward * max(_length(prefix) - _FREE_LETTERS, 0)
+        earned[node] = reward * max(min(_length(prefix), _MOST_LETTERS) - free, 0)
         kept[node] = earned[node] if prefix in whole else kept[nodes[prefix[:-1]]]
         # Another phrase may have started within this one.
         fallbacks[node, :2] = (
