@@ -37,11 +37,13 @@ class Feature(NamedTuple):
     is_long: bool = False
 
 
-def features(whisper: str, wav2vec2: str, speaker: str, lm: str | None, keywords: Path) -> list[Feature]:
+def features(
+    whisper: str, wav2vec2: str, speaker: str, lm: str | None, keywords: Path, onnx: Path | None
+) -> list[Feature]:
     other_whisper = peers.faster_whisper if find_spec("faster_whisper") else peers.transformers
     other_speaker = (peers.speakerlab, speaker) if find_spec("speakerlab") else ()
     return [
-        Feature("parakeet", {}, (peers.transformers, DEFAULT_MODEL)),
+        Feature("parakeet", {}, (peers.onnx_asr, onnx) if onnx else (peers.transformers, DEFAULT_MODEL)),
         Feature("long", {}, is_long=True),
         *(Feature(format, {}, format=format) for format in FORMATS if not format.startswith("flac")),
         Feature("beam", {"beam": 4} | ({"lm": lm} if lm else {})),
@@ -112,6 +114,7 @@ def main() -> None:
     parser.add_argument("--clients", type=int, default=16, help="for HTTP and live; a large GPU needs 256")
     parser.add_argument("--held-out", action="store_true", help="only the speakers that no default was chosen on")
     parser.add_argument("--lm", help="an ARPA file for the beam")
+    parser.add_argument("--onnx", type=Path, help="Parakeet's fp32 export, to make onnx-asr its peer on a CPU")
     parser.add_argument("--whisper", default="openai/whisper-base")
     parser.add_argument("--wav2vec2", default="facebook/wav2vec2-base-960h")
     parser.add_argument("--speaker-model", default=DEFAULT_SPEAKER_MODEL)
@@ -120,7 +123,9 @@ def main() -> None:
     corpus = half_of(corpus, tuning=False) if arguments.held_out else corpus
     with tempfile.TemporaryDirectory() as folder:
         write_keywords(corpus, keywords := Path(folder, "keywords.txt"))
-        known = features(arguments.whisper, arguments.wav2vec2, arguments.speaker_model, arguments.lm, keywords)
+        known = features(
+            arguments.whisper, arguments.wav2vec2, arguments.speaker_model, arguments.lm, keywords, arguments.onnx
+        )
         if set(names := arguments.features or [it.name for it in known]) - {it.name for it in known}:
             parser.error(f"the features are {', '.join(it.name for it in known)}")
         header = "Small, times real time", "Large", "Against the peer", "WER %", "Peak GB", "Start-up, s"

@@ -27,7 +27,7 @@ import soundfile
 import soxr
 
 from benchmarks import simulated
-from benchmarks.corpus import Corpus, new_parser, print_table, read_corpus
+from benchmarks.corpus import Corpus, new_parser, print_table, read_corpus, timed
 from earful import Engine
 from earful.audio.samples import RATE
 from earful.machine import usable_cores
@@ -78,9 +78,7 @@ def steady(corpus: Corpus, repeat: int, folder: Path) -> Rows:
     def library() -> float:
         with Engine() as engine:
             engine.transcribe(corpus.paths[:8])
-            started = time.perf_counter()
-            engine.transcribe(corpus.paths * min(repeat, 4))
-            return corpus.seconds * min(repeat, 4) / (time.perf_counter() - started)
+            return corpus.seconds * min(repeat, 4) / timed(engine.transcribe, corpus.paths * min(repeat, 4))[0]
 
     before, run, after = (
         library(),
@@ -113,9 +111,8 @@ def mp3(corpus: Corpus, repeat: int, folder: Path) -> Rows:
 
     def bare(decoder: Callable[[Path], None]) -> float:
         with ProcessPoolExecutor(cores) as pool:
-            started = time.perf_counter()
-            list(pool.map(decoder, paths * 3 * cores, chunksize=16))
-            return corpus.seconds * 3 * cores / (time.perf_counter() - started)
+            took, _ = timed(lambda: list(pool.map(decoder, paths * 3 * cores, chunksize=16)))
+            return corpus.seconds * 3 * cores / took
 
     run = bulk(
         write_manifest(folder, repeated(folder, paths, repeat)),

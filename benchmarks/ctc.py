@@ -21,7 +21,7 @@ from earful import Engine
 from earful.audio.samples import RATE
 from earful.kernels.backend import Backend
 from earful.kernels.packing import Geometry, Packing, build_index
-from earful.kernels.plan import cpu_plan
+from earful.kernels.plan import CPU_BATCH_SECONDS, cpu_plan
 from earful.machine import usable_cores
 from earful.models.catalog import open_model
 from earful.models.wav2vec2.network import Wav2Vec2Network
@@ -35,7 +35,7 @@ from earful.search.scorers import Tables, follow
 
 MODEL = "facebook/wav2vec2-base-960h"
 _GEOMETRY = Geometry(320, 1)
-_BATCH_ROWS = _GEOMETRY.rows(40 * RATE)
+_BATCH_ROWS = _GEOMETRY.rows(CPU_BATCH_SECONDS * RATE)
 
 Decode = Callable[[list[np.ndarray]], list[str]]
 _rivals: list[Decode] = []

@@ -1,8 +1,6 @@
 """Decoding and resampling to 16 kHz mono, against the bare library calls, for a short and a long file."""
 
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -12,7 +10,7 @@ import numpy as np
 import soundfile
 import soxr
 
-from benchmarks.corpus import new_parser, print_table, read_corpus
+from benchmarks.corpus import new_parser, print_table, read_corpus, timed
 from earful.audio.decode import decode
 from earful.audio.samples import RATE
 from earful.audio.sources import Reading
@@ -60,12 +58,6 @@ def by_earful(path: Path) -> object:
     return list(decode(path, Reading()))
 
 
-def seconds_for(read: Callable[[Path], object], path: Path) -> float:
-    started = time.perf_counter()
-    read(path)
-    return time.perf_counter() - started
-
-
 def main() -> None:
     speech, rows = np.concatenate(read_corpus(new_parser(__doc__).parse_args().manifest).clips), []
     with tempfile.TemporaryDirectory() as folder:
@@ -75,7 +67,7 @@ def main() -> None:
                 write(path := Path(folder, f"clip.{key[:4]}"), np.resize(speech, length * RATE), format)
                 readers = [by_earful, by_pyav] + [by_soundfile] * (key != "m4a")
                 ours, *bare = map(
-                    median, zip(*([seconds_for(read, path) for read in readers] for _ in range(runs)), strict=True)
+                    median, zip(*([timed(read, path)[0] for read in readers] for _ in range(runs)), strict=True)
                 )
                 rows[-1] += [f"{length / ours:,.0f}", f"{100 * min(bare) / ours:.0f}"]
     print_table(["Format", "7 s: times real time", "% of the faster library", "10 min: times real time", "%"], rows)

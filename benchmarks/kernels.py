@@ -1,10 +1,9 @@
 """Where a GPU's time goes, kernel by kernel, and how much of the wall time it is busy."""
 
-import time
 
 import torch
 
-from benchmarks.corpus import new_parser, print_table, read_corpus
+from benchmarks.corpus import new_parser, print_table, read_corpus, timed
 from earful import Engine
 
 
@@ -19,9 +18,7 @@ def main() -> None:
     )
     engine.transcribe(corpus.clips)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        started = time.perf_counter()
-        engine.transcribe(corpus.clips)
-        wall = time.perf_counter() - started
+        wall, _ = timed(engine.transcribe, corpus.clips)
     events = sorted(profile.key_averages(), key=lambda event: -event.device_time_total)
     busy = sum(event.device_time_total for event in events) / 1000
     print(f"{corpus.seconds:.0f} s of audio in {wall * 1000:.0f} ms; kernels and copies on all streams: {busy:.0f} ms")

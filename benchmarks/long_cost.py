@@ -1,7 +1,6 @@
 """What long recordings and the recovery of lost speech cost, in speed and in memory."""
 
 import tempfile
-import time
 from pathlib import Path
 from statistics import median
 from unittest.mock import patch
@@ -9,7 +8,7 @@ from unittest.mock import patch
 import numpy as np
 import soundfile
 
-from benchmarks.corpus import new_parser, print_table, read_corpus
+from benchmarks.corpus import new_parser, print_table, read_corpus, timed
 from benchmarks.startup import measure
 from earful import Engine
 from earful.audio.samples import RATE
@@ -20,9 +19,7 @@ def speeds(clips: list[np.ndarray], speech: np.ndarray) -> None:
     engine = Engine()
 
     def speed(sources: list[np.ndarray]) -> float:
-        started = time.perf_counter()
-        engine.transcribe(sources)
-        return sum(map(len, sources)) / RATE / (time.perf_counter() - started)
+        return sum(map(len, sources)) / RATE / timed(engine.transcribe, sources)[0]
 
     def bare(sources: list[np.ndarray]) -> float:
         with (

@@ -52,10 +52,10 @@ def transformers(name: str, batch_size: int | None = None, dtype: str | None = N
     return f"transformers {dtype}, batch {size}", partial(in_sorted_batches, transcribe, size)
 
 
-def onnx_asr(export: Path, batch_size: int = 1) -> tuple[str, Runnable]:
+def onnx_asr(export: Path, batch_size: int = 4) -> tuple[str, Runnable]:
     """On the CPU, from a folder with Parakeet's fp32 export (pip install onnx onnx-asr onnxruntime).
 
-    Only its products are put into int8: ONNX Runtime's 8-bit convolutions are slower than its fp32 ones.
+    Only its products are put into int8, which is faster than converting the convolutions too.
     """
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnx_asr as library
@@ -75,7 +75,8 @@ def onnx_asr(export: Path, batch_size: int = 1) -> tuple[str, Runnable]:
 
 
 def nemo(archive: Path, batch_size: int | None = None) -> tuple[str, Runnable]:
-    """From Parakeet's .nemo file (pip install 'nemo-toolkit[asr]'). Its `transcribe` is slower than its parts."""
+    """From Parakeet's .nemo file (pip install 'nemo-toolkit[asr]'). It is called without its data loader."""
+    os.environ.pop("RANK", None)  # With RANK=0 it turns its telemetry on.
     import torch
     from nemo.collections.asr.models import ASRModel
     from nemo.utils import logging

@@ -5,13 +5,12 @@ On a large GPU, use --clients 256 --repeat 40.
 
 import statistics
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import soundfile
 
-from benchmarks.corpus import Corpus, new_parser, print_table, read_corpus
+from benchmarks.corpus import Corpus, new_parser, print_table, read_corpus, timed
 from benchmarks.load import Server, running_server
 from earful import Engine
 from earful.audio.samples import RATE
@@ -20,9 +19,9 @@ from earful.audio.samples import RATE
 def under_load(server: Server, engine: Engine, corpus: Corpus, clients: int, runs: int) -> list[list[str]]:
     library, loads = [], []
     for _ in range(runs):
-        started = time.perf_counter()
-        expected = [result.text for result in engine.transcribe(corpus.paths)]
-        library.append(time.perf_counter() - started)
+        took, results = timed(engine.transcribe, corpus.paths)
+        expected = [result.text for result in results]
+        library.append(took)
         loads.append(server.load(corpus.paths, clients))
     seconds = statistics.median(load.seconds for load in loads)
     shares = [100 * alone / load.seconds for alone, load in zip(library, loads, strict=True)]
@@ -44,11 +43,7 @@ def lone_and_long(server: Server, engine: Engine, corpus: Corpus, minutes: float
     soundfile.write(long, np.resize(np.concatenate(corpus.clips), int(minutes * 60 * RATE)), RATE)
     rows = []
     for name, file, runs in (("A lone 7 s clip", lone, 31), (f"A FLAC of {minutes:g} minutes", long, 1)):
-        times = []
-        for _ in range(runs):
-            started = time.perf_counter()
-            engine.transcribe(file)
-            times.append(time.perf_counter() - started)
+        times = [timed(engine.transcribe, file)[0] for _ in range(runs)]
         served = statistics.median(server.load([file] * runs, 1).latencies)
         rows.append([f"{name}, ms (the library's)", f"{1000 * served:,.0f} ({1000 * statistics.median(times):,.0f})"])
     return rows

@@ -6,7 +6,6 @@ A clip's speaker is what its file's name has before the first dash, and its sess
 import subprocess
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -14,7 +13,7 @@ from statistics import median
 import numpy as np
 
 from benchmarks import systems
-from benchmarks.corpus import new_parser, print_table, read_corpus
+from benchmarks.corpus import new_parser, print_table, read_corpus, timed
 from benchmarks.peers import speakerlab
 from earful.audio.samples import RATE
 from earful.formats.output.folder import Output
@@ -68,9 +67,8 @@ def lengths(manifest: Path, model: str) -> None:
 
     def times_real_time(sizes: np.ndarray) -> float:
         starts = random.integers(len(speech) - sizes.max(), size=len(sizes))
-        started = time.perf_counter()
-        embed([speech[start : start + size] for start, size in zip(starts, sizes, strict=True)])
-        return sizes.sum() / RATE / (time.perf_counter() - started)
+        clips = [speech[start : start + size] for start, size in zip(starts, sizes, strict=True)]
+        return sizes.sum() / RATE / timed(embed, clips)[0]
 
     times_real_time(np.full(100, 5 * RATE))
     different = random.choice(np.arange(2 * RATE, 8 * RATE), (3, 1000), replace=False)
@@ -90,9 +88,9 @@ def trials() -> None:
         output.add(as_table(rows, embedding_schema(192)))
         pairs = random.integers(len(ids), size=(1_000_000, 2)).tolist()
         Path(folder, "trials").write_text("".join(f"{one % 2} {ids[one]} {ids[other]}\n" for one, other in pairs))
-        started = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "earful", "score", "out", "--trials=trials"], cwd=folder, check=True)
-        print(f"A million trials among {len(ids):,} clips, the whole command: {time.perf_counter() - started:.1f} s")
+        command = [sys.executable, "-m", "earful", "score", "out", "--trials=trials"]
+        took, _ = timed(lambda: subprocess.run(command, cwd=folder, check=True))
+        print(f"A million trials among {len(ids):,} clips, the whole command: {took:.1f} s")
 
 
 def main() -> None:

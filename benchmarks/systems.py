@@ -1,7 +1,6 @@
 """Earful and its peer, each in a process of its own so that neither's threads or memory touch the other."""
 
 import multiprocessing
-import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.corpus import read_corpus
+from benchmarks.corpus import read_corpus, timed
 from earful.audio.samples import RATE
 
 Runnable = Callable[[list[np.ndarray]], list[Any]]
@@ -49,9 +48,7 @@ def _load(manifest: Path, repeat: int, system: Callable[..., tuple[str, Runnable
 
 def _run(count: int | None, samples: int | None) -> tuple[float, list[Any]]:
     clips = [max(_clips, key=len)[:samples]] if samples else _clips[:count]
-    started = time.perf_counter()
-    texts = _transcribe(clips)
-    return time.perf_counter() - started, texts
+    return timed(_transcribe, clips)
 
 
 class System:

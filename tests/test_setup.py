@@ -117,6 +117,18 @@ def test_a_processor_without_avx512_or_vnni_transcribes():
     assert plain(subprocess.check_output(command, env=os.environ | limits, text=True)) == SPOKEN
 
 
+@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() != "AVX512", reason="limits an AVX-512 processor")
+def test_without_vnni_an_avx512_processor_packs_its_weights_only_once():
+    script = (
+        "import torch; from earful.kernels.int8 import *; "
+        "product = Int8Linear(quantize(torch.randn(512, 512), torch.zeros(512), None), 'none', False); "
+        "print('Ready', flush=True); [product(torch.randn(rows, 512)) for rows in (1, 32, 128, 500)]"
+    )
+    limits = {"ONEDNN_MAX_CPU_ISA": "AVX512_CORE", "ONEDNN_VERBOSE": "1"}
+    log = subprocess.check_output([sys.executable, "-c", script], env=os.environ | limits, text=True).split("Ready")[1]
+    assert log.count(",exec,") == 4 and "reorder" not in log
+
+
 @pytest.mark.parametrize("precision", hardware.cpu_precisions()[1:])
 def test_each_other_cpu_precision_transcribes(precision):
     with Engine(device="cpu", precision=precision) as engine:

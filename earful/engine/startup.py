@@ -16,7 +16,7 @@ from earful.errors import SetupError
 from earful.kernels.backend import Backend
 from earful.kernels.card import card_of
 from earful.kernels.packing import MIN_CLIP_ROWS, Geometry
-from earful.kernels.plan import Plan, cpu_plan, gpu_plan
+from earful.kernels.plan import CPU_BATCH_SECONDS, Plan, cpu_plan, gpu_plan
 from earful.kernels.suite import TWINS, checking, triton_kernels
 from earful.models.interface import Model, Network
 from earful.models.listening import Run
@@ -25,14 +25,13 @@ from earful.options import EngineOptions
 
 log = logging.getLogger(__name__)
 
-_CPU_BATCH_SECONDS = 40
 _PLAIN = EngineOptions.parse({})
 
 
 def start_cpu(model: Model[Any], backend: Backend, options: EngineOptions, runners: int) -> list[Runner]:
     """Runners that share one copy of the weights."""
     network = load_network(model, backend, options)
-    geometry, budget = network.geometry, int((options.batch_seconds or _CPU_BATCH_SECONDS) * RATE)
+    geometry, budget = network.geometry, int((options.batch_seconds or CPU_BATCH_SECONDS) * RATE)
     plan = cpu_plan(geometry.rows(budget), geometry.rows(model.piece_lengths.whole), geometry)
     return [Runner(network, backend, plan) for _ in range(runners)]
 
@@ -69,10 +68,7 @@ def load_network(model: Model[Any], backend: Backend, options: EngineOptions = _
         clips = _calibration_clips()
         rows = sum(network.geometry.cost(len(clip)) for clip in clips)
         plan = dataclasses.replace(cpu_plan(rows, rows, network.geometry), row_sizes=(rows,))  # with no filler
-        # A product is calibrated by its first call, which must see every row: Whisper's padding has other outliers.
-        usual, backend.rows_at_once = backend.rows_at_once, rows
         Runner(network, backend, plan).run([Run(clip, model.trial_guide) for clip in clips])
-        backend.rows_at_once = usual
         loader.int8.save()
     return network
 

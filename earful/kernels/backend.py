@@ -1,6 +1,5 @@
 """A device, a precision and the kernels that go with them: all that a model knows of the hardware."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,8 +21,6 @@ class Backend:
     """Whether products run on packed oneDNN weights. All else then stays in float32."""
     kernels: Kernels = TWINS
     """Looked up at each call, so the twins can take over from kernels that fail their check."""
-    rows_at_once: int = 384
-    """For `by_rows`."""
 
     @property
     def dtype(self) -> torch.dtype:
@@ -41,10 +38,6 @@ class Backend:
     def operand_dtype(self) -> torch.dtype:
         """The type in which the heavy products, those of the encoder's blocks, take their input."""
         return FP8 if self.precision == "fp8" else self.dtype
-
-    def by_rows(self, work: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor) -> torch.Tensor:
-        """`work(x)`, if it treats rows apart. A CPU takes a few at a time, so that wide results stay in its cache."""
-        return torch.cat([work(rows) for rows in x.split(self.rows_at_once)]) if x.is_cpu else work(x)
 
     def upload(self, array: np.ndarray) -> torch.Tensor:
         """Without waiting for what is queued on the stream. The array must not change afterwards."""

@@ -46,7 +46,8 @@ class Int8Linear:
     """A product in 8 bits, with a range for each frame. Its sums are exact, so batching changes nothing."""
 
     def __init__(self, weights: Int8Weights, activation: Activation, overwrite_input: bool) -> None:
-        form = _as_matrix if weight_limit() == 127 else _as_convolution
+        has_only_avx2 = weight_limit() < 127 and torch.backends.cpu.get_cpu_capability() != "AVX512"
+        form = _as_convolution if has_only_avx2 else _as_matrix
         self._multiply = form(weights.weight, weights.scale)
         self._bias, self._sums, self._gain, self._shift = weights[2:]
         self._activation, self._overwrite_input = activation, overwrite_input
@@ -68,7 +69,10 @@ def _as_matrix(weight: torch.Tensor, scale: torch.Tensor) -> _Product:
 
 
 def _as_convolution(weight: torch.Tensor, scale: torch.Tensor) -> _Product:
-    """Without VNNI, oneDNN's product packs its weights again at each call, and its convolution does not."""
+    """With only AVX2, oneDNN's product packs its weights again at each call, and its convolution does not.
+
+    With AVX-512 it is the convolution that does so, for some numbers of rows, and is then a thousand times slower.
+    """
     shape, zero = ([1, 1], [0, 0], [1, 1], 1), torch.zeros(1, dtype=torch.long)
     packed = torch.ops.onednn.qconv_prepack(
         weight[..., None, None], scale, 1.0, 0, *shape, [1, weight.shape[1], 1, 256]

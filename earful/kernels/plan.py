@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from earful.kernels.packing import Geometry
 
+CPU_BATCH_SECONDS = 40
 _CPU_STEP_SAMPLES = 10_240
 
 
@@ -45,14 +46,14 @@ class Plan:
         return self.row_sizes[-1]
 
     def rows_for(self, cost: int) -> int:
-        return self.row_sizes[bisect_left(self.row_sizes, cost)]
+        return size_for(self.row_sizes, cost)
 
     def steps_for(self, rows_left: int, at_least: int = 1) -> int:
         launches = math.ceil(max(rows_left * self.steps_per_row, at_least) / self.steps_per_launch)
         return launches * self.steps_per_launch
 
     def slots_for(self, clips: int) -> int:
-        return self.slot_sizes[bisect_left(self.slot_sizes, clips)]
+        return size_for(self.slot_sizes, clips)
 
 
 def gpu_plan(max_rows: int, geometry: Geometry) -> Plan:
@@ -71,7 +72,12 @@ def cpu_plan(budget: int, longest_clip: int, geometry: Geometry) -> Plan:
     step = geometry.cost(0) if geometry.window else max(_CPU_STEP_SAMPLES // geometry.row_samples, 16)
     rows = sizes_up_to(max(budget, longest_clip), step, growth=1.04)
     slots = sizes_up_to(rows[-1] // geometry.cost(0), 1, 1.3)
-    return Plan(rows, rows[bisect_left(rows, budget)], slots, 1, steps_per_launch=1, steps_per_row=0)
+    return Plan(rows, size_for(rows, budget), slots, 1, steps_per_launch=1, steps_per_row=0)
+
+
+def size_for(sizes: tuple[int, ...], count: int) -> int:
+    """The first that holds so many."""
+    return sizes[bisect_left(sizes, count)]
 
 
 def sizes_up_to(largest: int, step: int, growth: float) -> tuple[int, ...]:

@@ -30,11 +30,8 @@ class Int8Store:
             self._file = safe_open(self._path, "pt", backend="pread")
         except (OSError, SafetensorError):
             log.info("Converting the model to int8, which is done once.")
-
-    @property
-    def needs_calibration(self) -> bool:
+        self.needs_calibration = self._file is None
         """If so, run the network on speech once and call `save`."""
-        return self._file is None
 
     def linear(
         self, layer: str, read: Callable[[], tuple[torch.Tensor, torch.Tensor]], activation: Activation, heavy: bool
@@ -58,6 +55,7 @@ class Int8Store:
         except (OSError, SafetensorError) as error:
             log.warning("Cannot keep the int8 model (%s), so each start converts it. Set EARFUL_CACHE.", error)
         self._made.clear()
+        self.needs_calibration = False
 
 
 class _MadeOnFirstCall:

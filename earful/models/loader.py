@@ -12,6 +12,7 @@ from earful.models.checkpoint import Checkpoint
 from earful.models.int8_store import Int8Store
 
 BATCH_NORM_EPSILON = 1e-5
+_ROWS_AT_ONCE = 384
 
 Weights = tuple[torch.Tensor, torch.Tensor]
 """A matrix [outputs, inputs] and its bias."""
@@ -40,6 +41,17 @@ class Loader:
         """What it multiplies each channel by, and then adds."""
         gain = self.tensor(f"{layer}.weight") / (self.tensor(f"{layer}.running_var") + BATCH_NORM_EPSILON).sqrt()
         return gain, self.tensor(f"{layer}.bias") - gain * self.tensor(f"{layer}.running_mean")
+
+    def by_rows(self, work: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[torch.Tensor], torch.Tensor]:
+        """For `work` that treats rows apart. A CPU takes a few at a time, so that wide results stay in its cache."""
+        int8 = self.int8
+
+        def in_turns(x: torch.Tensor) -> torch.Tensor:
+            # A product is calibrated by its first call, which must see every row: Whisper's padding has other outliers.
+            is_whole = not x.is_cpu or (int8 and int8.needs_calibration)
+            return work(x) if is_whole else torch.cat([work(rows) for rows in x.split(_ROWS_AT_ONCE)])
+
+        return in_turns
 
     def norm(
         self, layer: str, out_dtype: torch.dtype, gain: float = 1.0, activation: Activation = "none"

@@ -37,20 +37,17 @@ class Block:
             names.attention_norm, f"{names.attention}.qkv", lambda: projections(load, names.attention, "qkv", heads)
         )
         self._project = load.linear(f"{names.attention}.out_proj", heavy=True)
-        self._expand = load.normed_linear(names.feed_norm, names.expand, activation="gelu", out_dtype=operand)
-        self._reduce = load.linear(names.reduce, heavy=True)
-        self._residuals = [
+        expand = load.normed_linear(names.feed_norm, names.expand, activation="gelu", out_dtype=operand)
+        reduce = load.linear(names.reduce, heavy=True)
+        self._around_attention, around_feed = (
             load.norm(norm, load.backend.dtype) if norms_residual else lambda x: x
             for norm in (names.attention_norm, names.feed_norm)
-        ]
+        )
+        self._feed_forward = load.by_rows(lambda x: reduce(expand(x), residual=around_feed(x)))
 
     def __call__(self, x: torch.Tensor, packing: Packing) -> torch.Tensor:
         backend = self._backend
         mixed = backend.kernels.attend_plain(
             self._qkv(x), self._heads, packing, backend.product_dtype, backend.operand_dtype
         )
-        x = self._project(mixed, residual=self._residuals[0](x))
-        return backend.by_rows(self._feed_forward, x)
-
-    def _feed_forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self._reduce(self._expand(x), residual=self._residuals[1](x))
+        return self._feed_forward(self._project(mixed, residual=self._around_attention(x)))

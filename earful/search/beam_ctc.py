@@ -3,14 +3,13 @@
 All take their steps together, longest first, so that those which have ended drop off the batch's end.
 """
 
-from bisect import bisect_left
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 
 from earful.kernels.packing import MIN_CLIP_ROWS
-from earful.kernels.plan import sizes_up_to
+from earful.kernels.plan import size_for, sizes_up_to
 from earful.search.beams import Beams, ranked, trace_back
 from earful.search.ctc_frames import Clip, Floats, Frames, Numbers, Parts
 from earful.search.found import Found, Hypothesis, best_choices
@@ -67,7 +66,7 @@ class BeamCtc:
         np.maximum.at(widest, turns, np.count_nonzero(scores > -np.inf, 1))
         for going, candidates in zip(np.bincount(turns).tolist(), widest.tolist(), strict=True):
             if self._steps.are_captured:
-                self._steps.run(self._sizes[bisect_left(self._sizes, going)], 1)
+                self._steps.run(size_for(self._sizes, going), 1)
             else:
                 self._step(going, self._beams.most_held(going), candidates)
         self._host_history[:lines].copy_(self._history[:lines], non_blocking=True)

@@ -27,7 +27,7 @@ class Wav2Vec2(SpeechModel):
     """It knows the one language that it was tuned on, and does not say which, so it takes any `language`."""
 
     piece_lengths = PieceLengths(whole=40 * RATE, shortest=8 * RATE, longest=20 * RATE)
-    keyword_reward = 0.9
+    keyword_reward = 1.3
     word_costs = WordCosts(weight=0.5, word_bonus=4, unknown_word=-5, unknown_letter=-1)
 
     def __init__(self, files: ModelFiles, config: dict[str, Any]) -> None:
