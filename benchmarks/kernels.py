@@ -1,6 +1,5 @@
 """Where a GPU's time goes, kernel by kernel, and how much of the wall time it is busy."""
 
-
 import torch
 
 from benchmarks.corpus import new_parser, print_table, read_corpus, timed

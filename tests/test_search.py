@@ -114,6 +114,12 @@ def test_settling_frames_and_cutting_clips_keep_the_best_texts(seeded, tmp_path,
     )
 
 
+def test_a_clip_with_nothing_in_doubt_has_its_one_text():
+    search = CtcSearch(Tables(Guidance(Letters([b"", b" ", b"a"]), 4), BACKEND), 3, 0, PLAN)
+    search.encoded[:7] = 30 * torch.eye(3)[[2, 2, 0, 2, 1, 0, 0]]
+    assert searched(search, [5, 2], [None, None]) == [{(2, 2, 1): 0}, {(): 0}]
+
+
 @hypothesis.given(st.lists(st.text(max_size=4), min_size=1, max_size=12), st.sets(st.integers(1, 11)))
 def test_joined_spellings_are_those_of_the_joined_texts(texts, cuts):
     firsts = [0, *sorted(cut for cut in cuts if cut < len(texts))]

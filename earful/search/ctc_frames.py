@@ -22,7 +22,7 @@ Floats = npt.NDArray[np.float32]
 Numbers = npt.NDArray[np.intp]
 Flags = npt.NDArray[np.bool_]
 
-MODELS_REACH = 0.5
+_MODELS_REACH = 0.5
 """The share of the margin that a language model can make up for in one frame. Keywords may make up for all."""
 
 
@@ -67,15 +67,13 @@ class Frames:
     """Of several clips, end to end. A phrase could lie across any run or cut, so a clip with keywords has none."""
 
     def __init__(self, clips: Sequence[Clip], letters: Letters, margin: float, blank: int) -> None:
-        # A certain blank ends each, after which hypotheses with one text are one.
-        ending = np.full((2, 1, clips[0].tokens.shape[1]), [[[blank]], [[-np.inf]]], np.float32)
-        ending[1, 0, 0] = 0
-        tokens, values = (np.concatenate([it for clip in clips for it in (clip[n], ending[n])]) for n in range(2))
+        tokens, values = _end_to_end(clips, blank)
         owners = np.repeat(np.arange(len(clips)), [len(clip.tokens) + 1 for clip in clips])
         self._has_keywords = np.array([bool(clip.keywords) for clip in clips])
-        margins = np.where(self._has_keywords, margin, margin * MODELS_REACH)[owners]
+        margins = np.where(self._has_keywords, margin, margin * _MODELS_REACH)[owners]
         is_open, best = _may_change_the_text(tokens, values, margins, blank), tokens[:, 0]
         is_first = np.diff(owners, prepend=-1) > 0
+        # Settled rows that repeat the one before are left out.
         rows = np.flatnonzero(is_first | np.append(True, is_open[1:] | is_open[:-1] | (best[1:] != best[:-1])))
         self._tokens, self._values = tokens.take(rows, 0), values.take(rows, 0)
         self._rows = rows - np.flatnonzero(is_first)[owners[rows]]
@@ -86,8 +84,7 @@ class Frames:
         self._searched = np.flatnonzero(~is_pause | is_first[rows])
         rows, ends_letter = rows[self._searched], np.append(is_pause[1:], True)[self._searched]
         may_run = ~(is_open | is_first)[rows] & ~self._has_keywords[owners[rows]]
-        tokens = tokens.take(rows, 0).astype(np.intp)
-        values = values.take(rows, 0)
+        tokens, values = tokens.take(rows, 0).astype(np.intp), values.take(rows, 0)
         scores = np.where(_are_close(values, margins[rows]) & is_open[rows, None], values, -np.inf)
         scores[~is_open[rows], 0] = 0  # Whichever it takes, the text is the same.
         steps, self.choices = _with_runs(
@@ -105,6 +102,7 @@ class Frames:
         starts, lasts = spaces[: max(len(spaces) - context_words, 0)], spaces[context_words:]
         opened = np.append(0, self._is_open.cumsum())
         calm = np.flatnonzero((opened[starts] == opened[lasts + 1]) & (owners[starts] == owners[lasts]))
+        # Thinned by the rows of their own clips, so that no cut depends on a batch mate.
         stretches = self._rows[self._searched[lasts[calm]]] // MIN_CLIP_ROWS
         calm = calm[(np.diff([stretches, owners[lasts[calm]]], prepend=0) != 0).any(0) & (stretches > 0)]
         edges = np.flatnonzero(np.diff(owners, prepend=-1, append=-1))
@@ -125,6 +123,15 @@ class Frames:
         tokens = collapse(labels.ravel(), self._values.take(taken).ravel(), bounds, self._blank)
         ends = np.count_nonzero((labels[:, :-1] != labels[:, 1:]) & (labels[:, :-1] != self._blank), 1).cumsum()
         return [tokens[first:after] for first, after in pairwise([0, *ends.tolist()])]
+
+
+def _end_to_end(clips: Sequence[Clip], blank: int) -> tuple[Floats, Floats]:
+    """Their tokens and values. A certain blank ends each, after which hypotheses with one text are one."""
+    candidates = clips[0].tokens.shape[1]
+    blanks = np.full((1, candidates), blank, np.float32)
+    certain = np.array([[0] + [-np.inf] * (candidates - 1)], np.float32)
+    tokens = np.concatenate([each for clip in clips for each in (clip.tokens, blanks)])
+    return tokens, np.concatenate([each for clip in clips for each in (clip.values, certain)])
 
 
 def _with_runs(
