@@ -71,7 +71,7 @@ def _as_matrix(weight: torch.Tensor, scale: torch.Tensor) -> _Product:
 def _as_convolution(weight: torch.Tensor, scale: torch.Tensor) -> _Product:
     """With only AVX2, oneDNN's product packs its weights again at each call, and its convolution does not.
 
-    With AVX-512 it is the convolution that does so, for some numbers of rows, and is then a thousand times slower.
+    With AVX-512 it is the convolution that does so, for some numbers of rows, and is then a hundred times slower.
     """
     shape, zero = ([1, 1], [0, 0], [1, 1], 1), torch.zeros(1, dtype=torch.long)
     packed = torch.ops.onednn.qconv_prepack(

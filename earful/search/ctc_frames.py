@@ -84,12 +84,11 @@ class Frames:
         self._searched = np.flatnonzero(~is_pause | is_first[rows])
         rows, ends_letter = rows[self._searched], np.append(is_pause[1:], True)[self._searched]
         may_run = ~(is_open | is_first)[rows] & ~self._has_keywords[owners[rows]]
-        tokens, values = tokens.take(rows, 0).astype(np.intp), values.take(rows, 0)
+        labels, values = tokens.take(rows, 0).astype(np.intp), values.take(rows, 0)
         scores = np.where(_are_close(values, margins[rows]) & is_open[rows, None], values, -np.inf)
         scores[~is_open[rows], 0] = 0  # Whichever it takes, the text is the same.
-        steps, self.choices = _with_runs(
-            scores, tokens, np.where(ends_letter[:, None], blank, tokens), may_run, letters
-        )
+        last_labels = np.where(ends_letter[:, None], blank, labels)
+        steps, self.choices = _with_runs(scores, labels, last_labels, may_run, letters)
         self._searched, rows = self._searched[steps], rows[steps]
         self._is_open, self._owners = is_open[rows], owners[rows]
 
